@@ -1,0 +1,45 @@
+"""What a `.lmg` file holds: graphs, what they are for, and the data that rides along."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from luminal.ir.program import Program
+
+MAIN = "main"
+TOKENIZER = "tokenizer.json"
+
+
+@dataclass(frozen=True)
+class TensorTask:
+    """Named tensors in, named tensors out."""
+
+    kind: Literal["tensor"] = "tensor"
+
+
+@dataclass(frozen=True)
+class EmbeddingTask:
+    """Texts in, one vector each out.
+
+    The main graph is packed. It takes `input_ids` (int32, one per token) and `offsets`, and gives
+    `embeddings` (float32, one row per text). The asset `tokenizer.json` makes the ids, special
+    tokens included; a text is cut to the packing's `longest`.
+    """
+
+    vocabulary: int
+    kind: Literal["embedding"] = "embedding"
+
+
+Task: TypeAlias = TensorTask | EmbeddingTask
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    graphs: Mapping[str, Program]
+    task: Task = field(default_factory=TensorTask)
+    name: str | None = None
+    assets: Mapping[str, bytes] = field(default_factory=dict)
+
+    @property
+    def main(self) -> Program:
+        return self.graphs[MAIN]
