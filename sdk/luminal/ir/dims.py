@@ -258,9 +258,23 @@ def substitute(value: Dim, values: Mapping[Name, Dim]) -> Dim:
 
 def evaluate(value: Dim, sizes: Mapping[str, int]) -> int:
     """The value of `value`, given that of each of its names."""
-    result = substitute(value, {name: sizes[name.name] for name in names(value)})
-    assert isinstance(result, int)
+    if not isinstance(value, Expr):
+        return value
+    result = 0
+    for monomial, term in value.terms:
+        for factor in monomial:
+            term *= sizes[factor.name] if isinstance(factor, Name) else _call(factor, sizes)
+        result += term
     return result
+
+
+def _call(call: Call, sizes: Mapping[str, int]) -> int:
+    a, b = evaluate(call.left, sizes), evaluate(call.right, sizes)
+    if call.op in ("min", "max"):
+        return min(a, b) if call.op == "min" else max(a, b)
+    if b <= 0:
+        raise ShapeError(f"A size is divided by {b}; a divisor must be positive.")
+    return a // b if call.op == "//" else a % b
 
 
 def _polynomial(summands: Iterable[tuple[Monomial, int]]) -> Dim:
@@ -350,7 +364,9 @@ def _never_negative(value: Dim, depth: int) -> bool:
             if bounds(others)[0] < 0:
                 continue
             for limit in _limits(factor, upper=coefficient < 0):
-                if _never_negative(value + coefficient * others * (limit - lift(factor)), depth - 1):
+                if _never_negative(
+                    value + coefficient * others * (limit - lift(factor)), depth - 1
+                ):
                     return True
     return False
 
