@@ -7,6 +7,7 @@ Division and remainder round down as in Python, and take a positive divisor.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,9 @@ from typing import Literal, TypeAlias
 from luminal.errors import ShapeError
 
 LARGEST_DIM = 2**31 - 1
+MAX_TERMS = 4096  # In one product. Multiplying sums out is exponential, and files are untrusted.
+_PROOF_DEPTH = 4
+_PROOF_STEPS = 256
 
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Dim, ...]"
@@ -116,6 +120,8 @@ class Expr:
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
             return NotImplemented
+        if len(self.terms) * len(terms(other)) > MAX_TERMS:
+            raise ShapeError(f"A product of sizes has over {MAX_TERMS} terms; use simpler sizes.")
         return _polynomial(
             (tuple(sorted(m + n, key=str)), a * b) for m, a in self.terms for n, b in terms(other)
         )
@@ -203,6 +209,15 @@ def divisors(value: Dim) -> Iterator[Dim]:
                 yield factor.right
 
 
+def intermediates(value: Dim) -> Iterator[Dim]:
+    """Every term that is computed on the way to `value`, innermost first."""
+    for monomial, coefficient in terms(value):
+        for factor in monomial:
+            for operand in factor.operands if isinstance(factor, Call) else ():
+                yield from intermediates(operand)
+        yield Expr(((monomial, coefficient),)) if monomial else coefficient
+
+
 def product(values: Iterable[Dim]) -> Dim:
     result: Dim = 1
     for value in values:
@@ -232,7 +247,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` is proved for all values of their names. False means unknown."""
-    return _never_negative(b - a, 4)
+    return _never_negative(b - a)
 
 
 CALLS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
@@ -353,22 +368,24 @@ def _split_multiples(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
 
 
 @lru_cache(maxsize=1 << 16)
-def _never_negative(value: Dim, depth: int) -> bool:
-    low, high = bounds(value)
-    if low >= 0 or high < 0 or depth == 0:
-        return low >= 0
-    # Swap one factor for a symbolic bound that can only lower the sum, and try again.
+def _never_negative(value: Dim) -> bool:
+    attempts = itertools.islice(_lower_bounds(value, _PROOF_DEPTH, {}), _PROOF_STEPS)
+    return any(bounds(attempt)[0] >= 0 for attempt in attempts)
+
+
+def _lower_bounds(value: Dim, depth: int, tried: dict[Dim, int]) -> Iterator[Dim]:
+    """`value`, then what it becomes as one factor after another gives way to a symbolic limit."""
+    yield value
+    if bounds(value)[1] < 0 or tried.get(value, 0) >= depth:
+        return
+    tried[value] = depth
     for monomial, coefficient in terms(value):
         for position, factor in enumerate(monomial):
-            others = product(map(lift, monomial[:position] + monomial[position + 1 :]))
-            if bounds(others)[0] < 0:
-                continue
             for limit in _limits(factor, upper=coefficient < 0):
-                if _never_negative(
-                    value + coefficient * others * (limit - lift(factor)), depth - 1
-                ):
-                    return True
-    return False
+                others = product(map(lift, monomial[:position] + monomial[position + 1 :]))
+                if bounds(others)[0] >= 0:
+                    lower = value + coefficient * others * (limit - lift(factor))
+                    yield from _lower_bounds(lower, depth - 1, tried)
 
 
 def _limits(factor: Factor, *, upper: bool) -> tuple[Dim, ...]:

@@ -4,19 +4,24 @@ A node that these functions return is safe to run once its `conditions` hold: th
 surely false are refused here, and those that depend on dynamic sizes are checked at each call.
 """
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 from luminal.errors import DTypeError, GraphError, ShapeError
 from luminal.ir import dims
-from luminal.ir.dims import Dim, Shape
+from luminal.ir.dims import LARGEST_DIM, Dim, Expr, Shape
 from luminal.ir.dtypes import Array, DType, Scalar
 from luminal.ir.node import Loop, Node, Weight, intern, toposort
 from luminal.ir.ops import ELEMENTWISE, REDUCTIONS, Op
 
 MAX_RANK = 16
-MAX_ELEMENTS = 2**60
+MAX_ELEMENTS = 2**56  # Leaves 64-bit arithmetic room for an element's bytes, and for sums.
 SCATTER_COMBINERS = (None, Op.ADD, Op.MUL, Op.MAX, Op.MIN)
+
+Condition: TypeAlias = tuple[Dim, str]
 
 
 def input(name: str, shape: Shape, dtype: DType) -> Node:
@@ -46,6 +51,8 @@ def iota(count: Dim, start: Dim = 0, step: int = 1, dtype: DType = DType.INT64) 
     """
     if dtype not in (DType.INT32, DType.INT64):
         raise DTypeError(f"iota makes int32 or int64, not {dtype}; cast its result.")
+    if abs(step) > dtype.finite_range[1]:
+        raise ShapeError(f"iota has the step {step}, which {dtype} cannot hold.")
     return _node(Op.IOTA, (), (count,), dtype, (start, step))
 
 
@@ -74,8 +81,8 @@ def expand(x: Node, shape: Shape) -> Node:
 def slice(x: Node, axis: int, start: Dim, count: Dim, step: int = 1) -> Node:
     """`count` elements along `axis`, all within `x`. `arg` is `(axis, start, step)`."""
     _check_axis(x, axis)
-    if step == 0:
-        raise ShapeError("A slice's step cannot be zero.")
+    if not 1 <= abs(step) <= LARGEST_DIM:
+        raise ShapeError(f"A slice's step must be non-zero and within ±{LARGEST_DIM}, not {step}.")
     if (start, count, step) == (0, x.shape[axis], 1):
         return x
     return _node(Op.SLICE, (x,), _resized(x, axis, count), x.dtype, (axis, start, step))
@@ -96,8 +103,10 @@ def window(x: Node, axis: int, size: Dim, step: int = 1, dilation: int = 1) -> N
     `arg` is `(axis, step, dilation)`.
     """
     _check_axis(x, axis)
-    if step < 1 or dilation < 1:
-        raise ShapeError(f"A window's step and dilation must be positive, not {step}, {dilation}.")
+    if not (1 <= step <= LARGEST_DIM and 1 <= dilation <= LARGEST_DIM):
+        raise ShapeError(
+            f"A window's step and dilation must be within 1..{LARGEST_DIM}, not {step}, {dilation}."
+        )
     count = (x.shape[axis] - dilation * (size - 1) - 1) // step + 1
     shape = (*_resized(x, axis, count), size)
     return _node(Op.WINDOW, (x,), shape, x.dtype, (axis, step, dilation))
@@ -230,24 +239,53 @@ def sizes(node: Node) -> Shape:
     return node.shape
 
 
-def conditions(node: Node) -> Iterator[tuple[Dim, str]]:
+def conditions(node: Node) -> tuple[Condition, ...]:
     """Values that must not be negative for `node` to make sense, each with what is wrong if so.
 
-    One may be evaluated only if those before it hold.
+    One may be evaluated only if those before it hold, and only in unbounded integers. Once all
+    hold, every size of the node can be computed in wrapping 64-bit integers.
     """
-    for size in sizes(node):
-        for divisor in dims.divisors(size):
-            yield divisor - 1, f"the size {size} divides by zero"
-    shape = list(node.shape)
+    match node.op:
+        case Op.RESHAPE | Op.SLICE | Op.PAD | Op.WINDOW:
+            return _conditions(node.op, sizes(node), node.rank, node.sources[0].shape, node.arg)
+        case Op.IOTA:
+            return _conditions(node.op, sizes(node), node.rank, (), (*node.arg, node.dtype))
+    return _conditions(node.op, sizes(node), node.rank, (), None)
+
+
+@lru_cache(maxsize=1 << 14)  # The layers of a model repeat a few shapes.
+def _conditions(
+    op: Op, mentioned: Shape, rank: int, source: Shape, arg: object
+) -> tuple[Condition, ...]:
+    shape = mentioned[:rank]
+    return (
+        *(condition for size in mentioned for condition in _computable(size)),
+        *_addressable(op, mentioned if op is Op.SCAN else shape),
+        *_in_range(op, list(shape), list(source), arg),
+    )
+
+
+def _computable(size: Dim) -> Iterator[Condition]:
+    for divisor in dims.divisors(size):
+        yield divisor - 1, f"the size {size} divides by zero"
+    for term in dims.intermediates(size) if isinstance(size, Expr) else ():
+        for room in (MAX_ELEMENTS - term, MAX_ELEMENTS + term):
+            if dims.bounds(room)[0] < 0:
+                yield room, f"the size {size} overflows"
+
+
+def _addressable(op: Op, shape: Shape) -> Iterator[Condition]:
     for size in shape:
-        yield size, f"{node.op} would have the negative size {size}"
+        yield size, f"{op} would have the negative size {size}"
     # An empty axis does not excuse the others: strides multiply them all the same.
     extent = dims.product(size if dims.bounds(size)[0] > 0 else size + 1 for size in shape)
-    yield MAX_ELEMENTS - extent, f"shape {shape} has too many elements"
-    source = list(node.sources[0].shape) if node.sources else []
-    match node.op, node.arg:
+    yield MAX_ELEMENTS - extent, f"shape {list(shape)} has too many elements"
+
+
+def _in_range(op: Op, shape: list[Dim], source: list[Dim], arg: Any) -> Iterator[Condition]:
+    match op, arg:
         case Op.RESHAPE, _:
-            excess = node.size - node.sources[0].size
+            excess = dims.product(shape) - dims.product(source)
             for value in (excess, -excess):
                 yield value, f"{source} cannot be reshaped to {shape}"
         case Op.SLICE, (axis, start, step):
@@ -256,24 +294,26 @@ def conditions(node: Node) -> Iterator[tuple[Dim, str]]:
             fault = f"a slice of {shape[axis]} from {start} leaves axis {axis} of {source}"
             for value in (first, source[axis] - 1 - last):
                 yield value if dims.at_most(0, value) else value * shape[axis], fault
+            for value in (MAX_ELEMENTS - start, MAX_ELEMENTS + start):  # Even if it is empty.
+                yield value, fault
         case Op.PAD, (_, before, after):
             for value in (before, after):
                 yield value, f"the padding {value} is negative"
         case Op.WINDOW, _:
             yield shape[-1] - 1, "a window is empty"
-        case Op.IOTA, (start, step):
-            low, high = map(int, node.dtype.finite_range)
+        case Op.IOTA, (start, step, dtype):
+            low, high = map(int, dtype.finite_range)
             for end in (start, start + step * dims.maximum(shape[0] - 1, 0)):
                 for value in (end - low, high - end):
-                    yield value, f"iota reaches {end}, which {node.dtype} cannot hold"
-        case Op.SCAN, Loop(count=count):
-            yield count, f"a scan would take {count} steps"
+                    yield value, f"iota reaches {end}, which {dtype} cannot hold"
 
 
 def _node(op: Op, sources: Sequence[Node], shape: Shape, dtype: DType, arg: object = None) -> Node:
     if any(source.op is Op.SCAN for source in sources):
         raise GraphError("A scan has no value of its own; take one of its results.")
-    return _checked(intern(op, sources, tuple(shape), dtype, arg))
+    # A NumPy integer equals an int, so it would be interned in its place, and later wrap.
+    shape = tuple(size if isinstance(size, Expr) else operator.index(size) for size in shape)
+    return _checked(intern(op, sources, shape, dtype, arg))
 
 
 def _checked(node: Node) -> Node:
