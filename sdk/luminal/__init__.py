@@ -1,0 +1,84 @@
+"""Luminal Cloud: build or load a graph, compile it, deploy it.
+
+Each name is imported when it is first used, so that the command line starts fast.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from luminal.errors import (
+    CompileError,
+    DTypeError,
+    FormatError,
+    GraphError,
+    InputError,
+    LuminalError,
+    ShapeError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from luminal import nn
+    from luminal.client import AsyncClient, Client
+    from luminal.compiled import compile
+    from luminal.graph import Graph
+    from luminal.ir.dims import dim
+    from luminal.ir.dtypes import DType
+    from luminal.sources import load
+    from luminal.tensor.arithmetic import where
+    from luminal.tensor.contraction import einsum
+    from luminal.tensor.joining import cat, stack
+    from luminal.tensor.tensor import Tensor
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "CompileError",
+    "DType",
+    "DTypeError",
+    "FormatError",
+    "Graph",
+    "GraphError",
+    "InputError",
+    "LuminalError",
+    "ShapeError",
+    "Tensor",
+    "UnsupportedError",
+    "cat",
+    "compile",
+    "dim",
+    "einsum",
+    "load",
+    "nn",
+    "stack",
+    "where",
+]
+
+_HOMES = {
+    "AsyncClient": "client",
+    "Client": "client",
+    "DType": "ir.dtypes",
+    "Graph": "graph",
+    "Tensor": "tensor.tensor",
+    "cat": "tensor.joining",
+    "compile": "compiled",
+    "dim": "ir.dims",
+    "einsum": "tensor.contraction",
+    "load": "sources",
+    "stack": "tensor.joining",
+    "where": "tensor.arithmetic",
+}
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # Otherwise a type checker would accept any name.
+
+    def __getattr__(name: str) -> object:
+        if name == "nn":
+            return import_module("luminal.nn")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'luminal' has no attribute {name!r}")
+        return getattr(import_module(f"luminal.{_HOMES[name]}"), name)

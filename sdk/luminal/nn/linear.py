@@ -1,0 +1,49 @@
+"""Dense layers and lookup tables."""
+
+from luminal.errors import ShapeError
+from luminal.ir.dims import Dim
+from luminal.nn.module import Module, Parameter, optional
+from luminal.tensor.contraction import contract
+from luminal.tensor.gathering import read
+from luminal.tensor.shapes import common_size
+from luminal.tensor.tensor import Tensor
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if weight.ndim != 2 or not x.ndim or common_size(x.shape[-1], weight.shape[1]) is None:
+        raise ShapeError(
+            f"An input of {list(x.shape)} does not fit a weight of {list(weight.shape)}, "
+            "which is (out_features, in_features)."
+        )
+    product = contract(x.unsqueeze(-2), weight)
+    return product if bias is None else product + bias
+
+
+def embedding(ids: Tensor, weight: Tensor) -> Tensor:
+    """Rows of `weight`. A negative id fails the call, as one that is too large does."""
+    return read(weight, [0], [ids])
+
+
+def one_hot(ids: Tensor, num_classes: Dim) -> Tensor:
+    classes = ids.graph.arange(num_classes)
+    return (embedding(ids, classes).unsqueeze(-1) == classes).long()
+
+
+class Linear(Module):
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        spread = max(in_features, 1) ** -0.5
+        self.weight = Parameter(out_features, in_features, spread=spread)
+        self.bias = Parameter(out_features, spread=spread) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight.like(x), optional(self.bias, x))
+
+
+class Embedding(Module):
+    """The rows keep the dtype in which the table is stored."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int) -> None:
+        self.weight = Parameter(num_embeddings, embedding_dim, spread=1.0)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return embedding(ids, ids.wrap(self.weight.node))

@@ -1,0 +1,133 @@
+"""Layers that own their weights, under PyTorch's names so that its checkpoints load."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Generic, ParamSpec, Protocol, TypeVar
+
+import numpy as np
+
+from luminal.errors import GraphError, ShapeError
+from luminal.ir import primitives as p
+from luminal.ir.dtypes import Array
+from luminal.ir.node import Node
+from luminal.tensor.promotion import as_array
+from luminal.tensor.tensor import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+M = TypeVar("M")
+
+
+class Parameter:
+    """A weight. Until one is loaded it is `fill`, give or take a uniform `spread`."""
+
+    def __init__(self, *shape: int, fill: float = 0.0, spread: float = 0.0) -> None:
+        self.shape = shape
+        self._range = (fill - spread, fill + spread)
+        self._node: Node | None = None
+
+    @property
+    def node(self) -> Node:
+        if self._node is None:
+            drawn = np.random.default_rng().uniform(*self._range, self.shape)
+            self._node = p.constant(as_array(drawn, "float32"))
+        return self._node
+
+    def load(self, data: Array, name: str) -> None:
+        self._node = p.constant(data, name)
+
+    def like(self, x: Tensor) -> Tensor:
+        """The weight in the graph of `x`, and in its dtype however the weight is stored."""
+        weight = x.wrap(self.node)
+        return weight.to(x.dtype) if x.dtype.is_float else weight
+
+
+def optional(parameter: Parameter | None, x: Tensor) -> Tensor | None:
+    return None if parameter is None else parameter.like(x)
+
+
+class _Forward(Protocol[P, R]):
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+
+class Module:
+    """Subclasses keep parameters and other modules as attributes, and define `forward`."""
+
+    def __call__(self: _Forward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.forward(*args, **kwargs)
+
+    def named_parameters(self, prefix: str = "") -> Iterator[tuple[str, Parameter]]:
+        for name, member in self._members().items():
+            if isinstance(member, Parameter):
+                yield prefix + name, member
+            elif isinstance(member, Module):
+                yield from member.named_parameters(f"{prefix}{name}.")
+
+    def state_dict(self) -> dict[str, Array]:
+        return {name: parameter.node.arg.data for name, parameter in self.named_parameters()}
+
+    def load_state_dict(self, state: Mapping[str, object]) -> None:
+        """Replace every weight, or none. Tensors that were already built keep the old ones."""
+        parameters = dict(self.named_parameters())
+        # Batch norms count their training steps in their checkpoints.
+        given = {name for name in state if not name.endswith("num_batches_tracked")}
+        faults = {
+            "lack": parameters.keys() - given,
+            "have an unexpected": given - parameters.keys(),
+        }
+        for verb, names in faults.items():
+            if names:
+                more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+                raise GraphError(f"The weights {verb} {min(names)!r}{more}.")
+        arrays = {name: as_array(state[name]) for name in parameters}
+        for name, parameter in parameters.items():
+            if arrays[name].shape != parameter.shape:
+                raise ShapeError(
+                    f"Weight {name!r} has shape {list(arrays[name].shape)}, "
+                    f"but its layer needs {list(parameter.shape)}."
+                )
+        for name, parameter in parameters.items():
+            parameter.load(arrays[name], name)
+
+    def _members(self) -> Mapping[str, object]:
+        return vars(self)
+
+
+class ModuleList(Module, Generic[M]):
+    def __init__(self, modules: Iterable[M] = ()) -> None:
+        self._modules = list(modules)
+
+    def __iter__(self) -> Iterator[M]:
+        return iter(self._modules)
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __getitem__(self, index: int) -> M:
+        return self._modules[index]
+
+    def _members(self) -> Mapping[str, object]:
+        return {str(index): module for index, module in enumerate(self)}
+
+
+class Sequential(ModuleList[Callable[[Tensor], Tensor]]):
+    """A chain of modules and plain functions, such as `functional.relu`."""
+
+    def __init__(self, *steps: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(steps)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for step in self:
+            x = step(x)
+        return x
+
+
+def as_layer(function: Callable[..., R]) -> Callable[..., Callable[[Tensor], R]]:
+    """A layer with no weights: it is made with the arguments that follow the function's first."""
+
+    def layer(*args: object, **options: object) -> Callable[[Tensor], R]:
+        options.pop("inplace", None)
+        return lambda x: function(x, *args, **options)
+
+    return layer

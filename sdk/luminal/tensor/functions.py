@@ -1,0 +1,169 @@
+"""Functions of one number: primitives, and compositions that keep their digits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from luminal.ir.ops import Op
+from luminal.tensor.arithmetic import apply, maximum, minimum, promoted, where
+from luminal.tensor.promotion import Operand, float_type, result_type, wide_type, widened
+
+if TYPE_CHECKING:
+    from luminal.tensor.tensor import Tensor
+
+# Beyond this, x² + 1 is x² even in float64, and x² may overflow float32.
+_HUGE = 2.0**28
+
+
+def _primitive(op: Op) -> Callable[[Tensor], Tensor]:
+    return lambda x: apply(op, x, dtype=float_type(x.dtype))
+
+
+exp = _primitive(Op.EXP)
+exp2 = _primitive(Op.EXP2)
+expm1 = _primitive(Op.EXPM1)
+log = _primitive(Op.LOG)
+log2 = _primitive(Op.LOG2)
+log1p = _primitive(Op.LOG1P)
+sin = _primitive(Op.SIN)
+cos = _primitive(Op.COS)
+atan = _primitive(Op.ATAN)
+tanh = _primitive(Op.TANH)
+erf = _primitive(Op.ERF)
+sqrt = _primitive(Op.SQRT)
+reciprocal = _primitive(Op.RECIP)
+
+
+def absolute(x: Tensor) -> Tensor:
+    if x.dtype.kind in ("bool", "uint"):
+        return x
+    # The maximum of 0.0 and -0.0 may be either.
+    return where(x == 0, 0, maximum(x, -x)) if x.dtype.is_float else maximum(x, -x)
+
+
+def sign(x: Tensor) -> Tensor:
+    positive = (x > 0).to(x.dtype)
+    return positive if x.dtype.kind in ("bool", "uint") else where(x < 0, -1, positive)
+
+
+def square(x: Tensor) -> Tensor:
+    return x**2
+
+
+def floor(x: Tensor) -> Tensor:
+    return apply(Op.FLOOR, x) if x.dtype.is_float else x
+
+
+def ceil(x: Tensor) -> Tensor:
+    return -floor(-x) if x.dtype.is_float else x
+
+
+def trunc(x: Tensor) -> Tensor:
+    return where(x < 0, ceil(x), floor(x)) if x.dtype.is_float else x
+
+
+def nearest(x: Tensor) -> Tensor:
+    """Halves go to the even neighbour."""
+    return apply(Op.ROUND, x) if x.dtype.is_float else x
+
+
+def frac(x: Tensor) -> Tensor:
+    return x - trunc(x)
+
+
+def nan_to_num(
+    x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    if not x.dtype.is_float:
+        return x
+    lowest, highest = x.dtype.finite_range
+    result = where(x == math.inf, highest if posinf is None else posinf, x)
+    result = where(x == -math.inf, lowest if neginf is None else neginf, result)
+    return where(x.isnan(), nan, result)
+
+
+@widened
+def rsqrt(x: Tensor) -> Tensor:
+    return reciprocal(sqrt(x))
+
+
+@widened
+def log10(x: Tensor) -> Tensor:
+    return log2(x) * math.log10(2)
+
+
+@widened
+def sigmoid(x: Tensor) -> Tensor:
+    return reciprocal(1 + exp(-x))
+
+
+@widened
+def tan(x: Tensor) -> Tensor:
+    return sin(x) / cos(x)
+
+
+@widened
+def asin(x: Tensor) -> Tensor:
+    return atan(x / sqrt((1 - x) * (1 + x)))
+
+
+@widened
+def acos(x: Tensor) -> Tensor:
+    return 2 * atan(sqrt((1 - x) / (1 + x)))
+
+
+@widened
+def sinh(x: Tensor) -> Tensor:
+    return where(absolute(x) < 1, (expm1(x) - expm1(-x)) / 2, _half_exp(x) - _half_exp(-x))
+
+
+@widened
+def cosh(x: Tensor) -> Tensor:
+    return _half_exp(x) + _half_exp(-x)
+
+
+@widened
+def asinh(x: Tensor) -> Tensor:
+    size = absolute(x)
+    moderate = log1p(size + x * x / (1 + sqrt(1 + x * x)))
+    result = where(size > _HUGE, log(size) + math.log(2), moderate)
+    return where(x < 0, -result, result)
+
+
+@widened
+def acosh(x: Tensor) -> Tensor:
+    return where(x > _HUGE, log(x) + math.log(2), log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)))
+
+
+@widened
+def atanh(x: Tensor) -> Tensor:
+    return (log1p(x) - log1p(-x)) / 2
+
+
+def atan2(y: Operand, x: Operand) -> Tensor:
+    dtype = float_type(result_type(y, x))
+    y, x = promoted(wide_type(dtype), y, x)
+    rise, run = absolute(y), absolute(x)
+    # 0 / 0 and inf / inf have angles too.
+    angle = atan(where(rise == run, sign(rise), rise / run))
+    angle = where(_sign_bit(x), math.pi - angle, angle)
+    return where(_sign_bit(y), -angle, angle).to(dtype)
+
+
+def logaddexp(a: Operand, b: Operand) -> Tensor:
+    dtype = float_type(result_type(a, b))
+    a, b = promoted(wide_type(dtype), a, b)
+    gap = where(a == b, 0, minimum(a, b) - maximum(a, b))
+    return (maximum(a, b) + log1p(exp(gap))).to(dtype)
+
+
+def _half_exp(x: Tensor) -> Tensor:
+    """`exp(x) / 2`, which is finite for a while after `exp(x)` is not."""
+    root = exp(x / 2)
+    return root / 2 * root
+
+
+def _sign_bit(x: Tensor) -> Tensor:
+    return (x < 0) | (reciprocal(x) < 0)
