@@ -250,9 +250,17 @@ def at_most(a: Dim, b: Dim) -> bool:
     return _never_negative(b - a)
 
 
+def _quotient(a: Dim, b: Dim) -> Dim:
+    return _divmod(a, b)[0]
+
+
+def _remainder(a: Dim, b: Dim) -> Dim:
+    return _divmod(a, b)[1]
+
+
 CALLS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
-    "//": lambda a, b: _divmod(a, b)[0],
-    "%": lambda a, b: _divmod(a, b)[1],
+    "//": _quotient,
+    "%": _remainder,
     "min": minimum,
     "max": maximum,
 }

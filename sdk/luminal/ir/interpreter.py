@@ -82,7 +82,7 @@ class _Plan:
         kept = set(self.roots)
         for node in self.order:
             operands = self._operands(node)
-            value = self._compute(node, [live[x] for x in operands])
+            value: Any = self._compute(node, [live[x] for x in operands])
             if self.observe is not None and node.op is not Op.SCAN:
                 value = np.asarray(self.observe(node, value))
             live[node] = value

@@ -97,7 +97,7 @@ class _File:
         for name, array in arrays.items():
             if not _ASSET_NAME.fullmatch(name):
                 raise FormatError(f"{name!r} is not a plain file name")
-            if (array.dtype, array.ndim) != (np.uint8, 1):
+            if array.dtype != np.uint8 or array.ndim != 1:
                 raise FormatError(f"{name!r} is not a vector of bytes")
         return {name: array.tobytes() for name, array in arrays.items()}
 
