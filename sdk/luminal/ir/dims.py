@@ -233,6 +233,27 @@ def ceil_div(value: Dim, divisor: Dim) -> Dim:
     return (value + divisor - 1) // divisor
 
 
+def exact_quotient(value: Dim, divisor: Dim) -> Dim | None:
+    """The polynomial that gives `value` when multiplied by `divisor`, if there is one."""
+
+    def degree(term: tuple[Monomial, int]) -> tuple[int, list[str]]:
+        return len(term[0]), list(map(str, term[0]))
+
+    if divisor == 0:
+        return None
+    leading, scale = max(terms(divisor), key=degree)
+    quotient: Dim = 0
+    for _ in range(4 * len(terms(value))):
+        monomial, coefficient = max(terms(value), key=degree)
+        if (remaining := _without(monomial, leading)) is None or coefficient % scale:
+            return None
+        step = _polynomial([(remaining, coefficient // scale)])
+        quotient, value = quotient + step, value - step * divisor
+        if value == 0:
+            break
+    return quotient if value == 0 else None
+
+
 def minimum(a: Dim, b: Dim) -> Dim:
     if at_most(a, b):
         return a
@@ -361,18 +382,26 @@ def _divmod(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
 
 def _split_multiples(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     """`(whole, rest)` with `value == whole * divisor + rest`, moving what plainly divides."""
-    (leading, scale), *_ = terms(divisor)
+    (leading, scale), *others = terms(divisor)
+    if others and (exact := exact_quotient(value, divisor)) is not None:
+        return exact, 0
     quotients = []
     for monomial, coefficient in terms(value):
-        remaining = list(monomial)
-        if all(monomial.count(factor) >= leading.count(factor) for factor in leading):
-            for factor in leading:
-                remaining.remove(factor)
-            if coefficient % scale == 0 or not monomial:
-                quotients.append((tuple(remaining), coefficient // scale))
+        remaining = _without(monomial, leading)
+        if remaining is not None and (coefficient % scale == 0 or not monomial):
+            quotients.append((remaining, coefficient // scale))
     whole = _polynomial(quotients)
     rest = value - whole * divisor
     return (whole, rest) if len(terms(rest)) <= len(terms(value)) else (0, value)
+
+
+def _without(monomial: Monomial, divisor: Monomial) -> Monomial | None:
+    remaining = list(monomial)
+    for factor in divisor:
+        if factor not in remaining:
+            return None
+        remaining.remove(factor)
+    return tuple(remaining)
 
 
 @lru_cache(maxsize=1 << 16)
