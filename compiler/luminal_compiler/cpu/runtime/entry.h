@@ -1,0 +1,53 @@
+/* The fixed part of a model's entry point. The generated part defines the plans. */
+#pragma once
+#include <string.h>
+#include <time.h>
+
+#include "call.h"
+
+struct plan {
+    double (*buffer_bytes)(const int64_t *sizes);
+    void (*run)(struct call *call);
+    int first_kernel, last_kernel;
+};
+
+/* In a file of its own, so that trying another schedule recompiles one kernel and this table. */
+extern const struct kernel *const kernels[];
+
+static const struct plan *choose_plan(const struct call *call);
+
+static int64_t now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * (int64_t)1000000000 + time.tv_nsec;
+}
+
+static void launch(struct call *call, int kernel, char *const *memory) {
+    int64_t start = call->kernel_ns ? now_ns() : 0;
+    kernels[kernel]->launch(call, memory);
+    if (call->kernel_ns) call->kernel_ns[kernel] += now_ns() - start;
+}
+
+INLINE double larger(double a, double b) { return a > b ? a : b; }
+
+static double scratch_bytes(const struct plan *plan, const int64_t *sizes) {
+    double bytes = 0;
+    for (int kernel = plan->first_kernel; kernel < plan->last_kernel; kernel++)
+        bytes = larger(bytes, kernels[kernel]->scratch_bytes(sizes));
+    return bytes;
+}
+
+EXPORT double luminal_arena_bytes(const struct call *call) {
+    const struct plan *plan = choose_plan(call);
+    return plan->buffer_bytes(call->sizes) + call->threads * scratch_bytes(plan, call->sizes);
+}
+
+EXPORT void luminal_run(struct call *call) {
+    int64_t start = now_ns();
+    const struct plan *plan = choose_plan(call);
+    call->scratch = call->arena + (int64_t)plan->buffer_bytes(call->sizes);
+    call->scratch_bytes = (int64_t)scratch_bytes(plan, call->sizes);
+    plan->run(call);
+    ASAN_UNPOISON_MEMORY_REGION(call->arena, (int64_t)luminal_arena_bytes(call));
+    call->execution_ns = now_ns() - start;
+}

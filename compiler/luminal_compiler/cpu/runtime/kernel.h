@@ -1,0 +1,20 @@
+/* All that a generated kernel includes. */
+#pragma once
+#include "transcendental.h"
+
+static __attribute__((noinline, cold, unused)) void fault(struct call *call, int64_t index, int64_t limit) {
+    if (!__atomic_exchange_n(&call->faulted, 1, __ATOMIC_RELAXED))
+        call->bad_index = index, call->index_limit = limit;
+}
+
+/* An index from data. A bad one fails the call, and is 0 until then. */
+INLINE int64_t checked(struct call *call, int64_t index, int64_t limit, int in_use) {
+    if (__builtin_expect((uint64_t)index < (uint64_t)limit, 1)) return index;
+    if (in_use) fault(call, index, limit);
+    return 0;
+}
+
+INLINE void dispatch(struct call *call, tasks_fn *tasks, char *const *memory, int64_t count, int share) {
+    if (share && count > 1 && call->threads > 1) call->pool->run(call, tasks, memory, count);
+    else tasks(call, memory, call->scratch, 0, count);
+}

@@ -1,0 +1,117 @@
+"""Stage 1: fold constants and drop what does nothing. Interning has shared common terms already."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from luminal.errors import InputError
+from luminal.ir import dims, interpreter
+from luminal.ir import primitives as p
+from luminal.ir.node import Node, intern, toposort
+from luminal.ir.ops import POINTWISE, VIEWS, Op
+
+# A fold may make a constant as large as its sources, or this large.
+_SMALL_BYTES = 1 << 20
+# A fold may visit this many elements more than its constants hold; the rest is left to run time.
+_SPARE_WORK = 1 << 26
+
+_NEVER_FOLDED = frozenset({Op.INPUT, Op.PARAMETER, Op.SCAN, Op.RESULT, Op.EXPAND, Op.WINDOW})
+_WORTH_A_TABLE = frozenset({Op.EXP, Op.EXP2, Op.LOG, Op.LOG2, Op.SIN, Op.COS, Op.POW, Op.SQRT})
+
+
+def simplify(roots: Sequence[Node]) -> list[Node]:
+    """Nodes with the values of `roots`."""
+    simpler: dict[Node, Node] = {}
+    # For nodes that no input affects: the bytes of constants that it takes to compute them.
+    known: dict[Node, int] = {}
+    for node in toposort(roots):
+        new = _drop_identity(p.with_sources(node, [simpler[source] for source in node.sources]))
+        if new not in known and _is_known(new, known):
+            new = _fold(new, max((known[source] for source in new.sources), default=0))
+            held = max((known[source] for source in new.sources), default=0)
+            known[new] = _nbytes(new) if new.op is Op.CONSTANT else held
+        simpler[node] = _hold_padding(new)
+    return [simpler[root] for root in roots]
+
+
+def _is_known(node: Node, known: dict[Node, int]) -> bool:
+    if node.op in (Op.INPUT, Op.PARAMETER, Op.SCAN) or dims.names(*p.sizes(node)):
+        return False
+    return all(source in known for source in node.sources)
+
+
+def _drop_identity(node: Node) -> Node:
+    if node.op is not Op.SCAN and 0 in node.shape:
+        return p.full(node.shape, 0, node.dtype)
+    if node.op is Op.CONSTANT and node.size == 1:
+        return p.full(node.shape, node.arg.data.item(), node.dtype)
+    values = [source.arg if source.op is Op.FULL else None for source in node.sources]
+    match node.op, values:
+        case op, [value] if op in VIEWS and op is not Op.PAD and value is not None:
+            return p.full(node.shape, value, node.dtype)
+        case Op.SELECT, [bool() as condition, _, _]:
+            return node.sources[1 if condition else 2]
+        case (Op.MUL | Op.DIV, [_, 1]) | (Op.AND, [_, True]) if _is_neutral(node):
+            return node.sources[0]
+        case (Op.MUL, [1, _]) | (Op.AND, [True, _]) if _is_neutral(node):
+            return node.sources[1]
+        case op, _ if op in POINTWISE and None not in values:
+            scalars = [p.full((), source.arg, source.dtype) for source in node.sources]
+            (value,) = interpreter.evaluate([intern(op, scalars, (), node.dtype)], {}, {})
+            return p.full(node.shape, value.item(), node.dtype)
+    return node
+
+
+def _is_neutral(node: Node) -> bool:
+    return node.op is not Op.AND or node.dtype.kind == "bool"
+
+
+def _fold(node: Node, held: int) -> Node:
+    """`node` as a constant, where that saves work and costs little memory.
+
+    What is plain arithmetic on indices stays as it is, so that masks can become loop bounds.
+    """
+    if not node.sources or node.op in _NEVER_FOLDED or not (held or node.op in _WORTH_A_TABLE):
+        return node
+    if node.op in VIEWS and node.sources[0].op is not Op.CONSTANT:
+        return node
+    if _nbytes(node) > max(held, _SMALL_BYTES) or _broadcasts_only(node):
+        return node
+    if sum(_elements(below) for below in toposort([node])) > 8 * held + _SPARE_WORK:
+        return node
+    try:
+        (data,) = interpreter.evaluate([node], {}, {})
+    except InputError:
+        return node  # A bad index is for each call to report.
+    return _drop_identity(p.constant(np.asarray(data)))
+
+
+def _broadcasts_only(node: Node) -> bool:
+    """Whether `node` repeats itself along an axis, which a constant would spell out."""
+    if node.op not in POINTWISE:
+        return False
+    return all(source.op in (Op.EXPAND, Op.FULL) for source in node.sources) and any(
+        all(source.op is Op.FULL or source.sources[0].shape[axis] == 1 for source in node.sources)
+        for axis, size in enumerate(node.shape)
+        if size != 1
+    )
+
+
+def _hold_padding(node: Node) -> Node:
+    """Windows read each element many times, so they get their zeros from memory, not from tests."""
+    if node.op is not Op.WINDOW or node.sources[0].op is not Op.PAD:
+        return node
+    below = node.sources[0]
+    while below.op in VIEWS:
+        if below.op in (Op.WINDOW, Op.EXPAND):
+            return node
+        below = below.sources[0]
+    return p.with_sources(node, [p.contiguous(node.sources[0])])
+
+
+def _elements(node: Node) -> int:
+    return dims.evaluate(node.size, {})
+
+
+def _nbytes(node: Node) -> int:
+    return _elements(node) * node.dtype.itemsize

@@ -1,0 +1,194 @@
+"""Run artifacts on this machine's CPU: one thread pool and one arena, shared by all models."""
+
+from __future__ import annotations
+
+import _ctypes
+import ctypes
+import math
+import mmap
+import threading
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from ctypes import c_double, c_int, c_int64, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from luminal_executors import host
+from luminal_executors.artifact import Artifact
+from luminal_executors.errors import ArtifactError, BadInputError, ExecutorError
+from luminal_executors.signature import Array, Signature
+
+_HUGE_PAGE = 2 << 20
+_IDLE_ARENA_BYTES = 512 << 20
+
+
+class _Call(ctypes.Structure):
+    """`struct call` of the compiler's `call.h`."""
+
+    _fields_ = (
+        ("pool", c_void_p),
+        ("threads", c_int64),
+        ("sizes", c_void_p),
+        ("tensors", c_void_p),
+        ("weights", c_void_p),
+        ("arena", c_void_p),
+        ("scratch", c_void_p),
+        ("scratch_bytes", c_int64),
+        ("plan", c_int64),
+        ("kernel_ns", c_void_p),
+        ("execution_ns", c_int64),
+        ("faulted", c_int64),
+        ("bad_index", c_int64),
+        ("index_limit", c_int64),
+    )
+
+
+@dataclass(frozen=True)
+class Run:
+    outputs: dict[str, Array]
+    execution_ns: int
+    """The time inside the native call, by the monotonic clock."""
+
+
+class CpuDevice:
+    """The cores of this process. Calls from several threads take turns."""
+
+    def __init__(self, threads: int | None = None, *, call_bytes: int | None = None) -> None:
+        self.threads = threads or host.cores()
+        self.call_bytes = call_bytes or host.memory_bytes() // 2
+        """The most memory that one call may take for its arena and outputs."""
+        self._turn = threading.Lock()
+        self._pools: dict[str, int] = {}
+        self._arena = np.empty(0, np.uint8)
+
+    def load(self, artifact: Artifact) -> Model:
+        return Model(self, artifact.folder, artifact.manifest)
+
+    def _pool(self, path: Path) -> int:
+        """The pool is native code that artifacts bring. Its file is named for its content."""
+        with self._turn:
+            if path.name not in self._pools:
+                library = _open_library(path)
+                library.luminal_pool_start.restype = c_void_p
+                pool = library.luminal_pool_start(c_int(self.threads))
+                if not pool:
+                    raise ExecutorError(f"Could not start {self.threads} threads; ask for fewer.")
+                weakref.finalize(self, library.luminal_pool_stop, c_void_p(pool)).atexit = False
+                self._pools[path.name] = pool
+            return self._pools[path.name]
+
+    def _reserve(self, nbytes: int) -> Array:
+        """The arena. It keeps its pages between calls, unless a rare call needed very many."""
+        if nbytes <= self._arena.size:
+            return self._arena
+        arena = _huge_pages(nbytes)
+        if nbytes <= _IDLE_ARENA_BYTES:
+            self._arena = arena
+        return arena
+
+
+class Model:
+    """A loaded artifact. It holds the graph's state, if there is any."""
+
+    def __init__(self, device: CpuDevice, folder: Path, manifest: Mapping[str, Any]) -> None:
+        _check_target(manifest["target"])
+        self._device = device
+        self._signature = Signature(manifest["signature"])
+        self._pool = device._pool(folder / manifest["pool"])
+        self._weights = _map(folder / manifest["weights"])
+        self._states = [
+            self._weights[state["offset"] : state["offset"] + state["bytes"]].copy()
+            for state in manifest["states"]
+        ]
+        library = _open_library(folder / manifest["library"])
+        self._run, self._arena_bytes = library.luminal_run, library.luminal_arena_bytes
+        self._run.restype, self._arena_bytes.restype = None, c_double
+        self._unload = weakref.finalize(self, _ctypes.dlclose, library._handle)
+        self._unload.atexit = False
+
+    def run(
+        self, inputs: Mapping[str, Array], *, plan: int = -1, kernel_ns: Array | None = None
+    ) -> Run:
+        """One native call.
+
+        The other arguments are the compiler's: `plan` overrides the choice among the artifact's
+        plans, and each kernel adds its time to its place in the int64 array `kernel_ns`.
+        """
+        arrays = self._signature.arrays(inputs)
+        binding = self._signature.bind(tuple(array.shape for array in arrays))
+        sizes = (c_int64 * len(binding.sizes))(*binding.sizes)
+        call = _Call(self._pool, self._device.threads, ctypes.addressof(sizes), plan=plan)
+        if kernel_ns is not None:
+            call.kernel_ns = kernel_ns.ctypes.data
+        with self._device._turn:
+            if not self._unload.alive:
+                raise ExecutorError("The model was closed; load it again.")
+            arena, outputs = self._allocate(call, binding.output_shapes)
+            addresses = [array.ctypes.data for array in (*arrays, *outputs, *self._states)]
+            tensors = (c_void_p * len(addresses))(*addresses)
+            call.tensors = ctypes.addressof(tensors)
+            call.weights, call.arena = self._weights.ctypes.data, arena.ctypes.data
+            self._run(ctypes.byref(call))
+        if call.faulted:
+            raise BadInputError(
+                f"The index {call.bad_index} is out of range for an axis of size "
+                f"{call.index_limit}; check the ids and indices among the inputs."
+            )
+        return Run(dict(zip(self._signature.outputs, outputs, strict=True)), call.execution_ns)
+
+    def close(self) -> None:
+        """Give back the code and the weights."""
+        with self._device._turn:
+            self._unload()
+            self._weights, self._states = np.empty(0, np.uint8), []
+
+    def _allocate(
+        self, call: _Call, shapes: tuple[tuple[int, ...], ...]
+    ) -> tuple[Array, list[Array]]:
+        ports = list(zip(shapes, self._signature.outputs.values(), strict=True))
+        arena_bytes = self._arena_bytes(ctypes.byref(call))
+        needed = arena_bytes + sum(math.prod(shape) * dtype.itemsize for shape, dtype in ports)
+        if needed > self._device.call_bytes:
+            raise BadInputError(
+                f"These inputs need {needed / 1e9:.3g} GB of memory, and one call may take "
+                f"{self._device.call_bytes / 1e9:.3g} GB; send smaller inputs."
+            )
+        return self._device._reserve(int(arena_bytes)), [np.empty(*port) for port in ports]
+
+
+def _check_target(target: Mapping[str, Any]) -> None:
+    missing = sorted(set(target["features"]) - host.features())
+    if target["architecture"] != host.architecture() or missing:
+        raise ArtifactError(
+            f"The artifact is for {target['architecture']} with {target['name']}, and this "
+            f"{host.architecture()} CPU lacks {', '.join(missing) or 'that instruction set'}. "
+            "Compile the graph again on this machine."
+        )
+
+
+def _open_library(path: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise ArtifactError(f"Cannot load {path} ({error}). Compile the graph again.") from error
+
+
+def _map(path: Path) -> Array:
+    """Weights stay in the page cache: loading copies nothing, and processes share the pages."""
+    with path.open("rb") as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+
+def _huge_pages(nbytes: int) -> Array:
+    nbytes += -nbytes % _HUGE_PAGE
+    pages = mmap.mmap(-1, nbytes + _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # A kernel may be built without them.
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(pages, np.uint8)
+    start = -whole.ctypes.data % _HUGE_PAGE
+    return whole[start : start + nbytes]
