@@ -1,0 +1,1 @@
+"""Prices, receipts and the ledger."""

@@ -1,0 +1,1 @@
+"""What the platform stands on: settings, the database, the object store, logs, metrics, Ray."""

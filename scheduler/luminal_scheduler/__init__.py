@@ -1,0 +1,1 @@
+"""Deployments, compile jobs, queues, batching, and the pools of executors."""

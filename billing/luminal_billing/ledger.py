@@ -1,0 +1,131 @@
+"""The ledger: receipts, appended once each and never changed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Text, cast, func, select, tuple_
+
+from luminal.client.records import Grouping, Receipt, Totals, UsageGroup
+from luminal_infra.database import Database
+from luminal_infra.errors import NotFoundError
+from luminal_infra.schema import receipts
+
+_GROUPINGS: dict[Grouping, ColumnElement[Any]] = {
+    "model": receipts.c.model,
+    "key": receipts.c.key_id,
+    "device": receipts.c.device,
+    "day": cast(func.date(receipts.c.created_at), Text),
+}
+_TOTALS = (
+    func.count().filter(receipts.c.status == "ok").label("requests"),
+    func.count().filter(receipts.c.status == "failed").label("failed_requests"),
+    func.sum(receipts.c.execution_ns).label("execution_ns"),
+    func.sum(receipts.c.charge_nanousd).label("charge_nanousd"),
+)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The receipts that a reader may see: an organisation's, or one of its keys'."""
+
+    org_id: int
+    key_id: str | None = None
+
+    @property
+    def condition(self) -> ColumnElement[bool]:
+        in_org = receipts.c.org_id == self.org_id
+        return in_org if self.key_id is None else in_org & (receipts.c.key_id == self.key_id)
+
+
+@dataclass(frozen=True)
+class Activity:
+    requests: int = 0
+    failed_requests: int = 0
+    execution_ns: int = 0
+    batches: int = 0
+    queue_ns: int = 0
+
+
+def month_of(moment: datetime) -> tuple[datetime, datetime]:
+    """The start of a moment's month in UTC, and of the next."""
+    start = moment.astimezone(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    return start, (start + timedelta(days=31)).replace(day=1)
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._insert = database.insert_if_absent(receipts)
+
+    def append(self, entries: Sequence[tuple[int, Receipt]]) -> None:
+        """Commit receipts, each with its organisation. An id that is there stays as it is."""
+        rows = [{"org_id": org_id, **vars(receipt)} for org_id, receipt in entries]
+        with self._database.write() as connection:
+            connection.execute(self._insert, rows)
+
+    def receipt(self, scope: Scope, request_id: str) -> Receipt:
+        query = select(receipts).where(scope.condition, receipts.c.id == request_id)
+        with self._database.read() as connection:
+            row = connection.execute(query).mappings().first()
+        if row is None:
+            raise NotFoundError(f"No request {request_id!r}; `luminal requests` lists them.")
+        return Receipt(**row)
+
+    def receipts(
+        self,
+        scope: Scope,
+        limit: int,
+        *,
+        model: str | None = None,
+        failed: bool | None = None,
+        before: str | None = None,
+    ) -> list[Receipt]:
+        """Newest first, continuing after the receipt `before`."""
+        order = (receipts.c.created_at, receipts.c.id)
+        query = select(receipts).where(scope.condition).limit(limit)
+        if model is not None:
+            query = query.where(receipts.c.model == model)
+        if failed is not None:
+            query = query.where(receipts.c.status == ("failed" if failed else "ok"))
+        if before is not None:
+            last = self.receipt(scope, before)
+            query = query.where(tuple_(*order) < (last.created_at, last.id))
+        with self._database.read() as connection:
+            rows = connection.execute(query.order_by(*(column.desc() for column in order)))
+            return [Receipt(**row) for row in rows.mappings()]
+
+    def usage(
+        self, scope: Scope, start: datetime, end: datetime
+    ) -> tuple[Totals, dict[Grouping, list[UsageGroup]]]:
+        """Totals from `start` up to `end`. One query feeds all groupings, so that they agree."""
+        axes = [column.label(name) for name, column in _GROUPINGS.items()]
+        period = (receipts.c.created_at >= start) & (receipts.c.created_at < end)
+        query = select(*axes, *_TOTALS).where(scope.condition, period).group_by(*axes)
+        with self._database.read() as connection:
+            cells = connection.execute(query).mappings().all()
+
+        def total(of: Sequence[Any]) -> dict[str, int]:
+            return {field: sum(int(cell[field]) for cell in of) for field in Totals.model_fields}
+
+        def groups(axis: Grouping) -> list[UsageGroup]:
+            members: dict[str, list[Any]] = {}
+            for cell in cells:
+                members.setdefault(cell[axis], []).append(cell)
+            return [UsageGroup(name=name, **total(members[name])) for name in sorted(members)]
+
+        return Totals(**total(cells)), {axis: groups(axis) for axis in _GROUPINGS}
+
+    def activity(self, scope: Scope, since: datetime) -> dict[tuple[str, int], Activity]:
+        """By model and version."""
+        column = receipts.c
+        counts = (func.count(column.batch_id.distinct()), func.sum(column.queue_ns))
+        query = (
+            select(column.model, column.version, *_TOTALS[:3], *counts)
+            .where(scope.condition, column.created_at >= since)
+            .group_by(column.model, column.version)
+        )
+        with self._database.read() as connection:
+            rows = connection.execute(query).all()
+        return {(model, version): Activity(*map(int, rest)) for model, version, *rest in rows}

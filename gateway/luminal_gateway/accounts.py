@@ -1,0 +1,117 @@
+"""Organisations and their API keys. Only a key's hash is stored."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from sqlalchemy import Select, insert, select, update
+
+from luminal.client.records import IssuedKey, Key, Org, Role
+from luminal_billing.ledger import Scope
+from luminal_infra.database import Database
+from luminal_infra.errors import AuthenticationError, ConflictError, ForbiddenError, NotFoundError
+from luminal_infra.schema import api_keys, now, orgs
+from luminal_scheduler.versions import check_name
+
+_RANKS: tuple[Role, ...] = get_args(Role)
+
+
+@dataclass(frozen=True)
+class Caller:
+    key_id: str
+    org_id: int
+    org: str
+    role: Role
+    model: str | None
+
+    def has(self, role: Role) -> bool:
+        """Each role may do all that those before it may."""
+        return _RANKS.index(self.role) >= _RANKS.index(role)
+
+    def require(self, role: Role) -> None:
+        if not self.has(role):
+            raise ForbiddenError(
+                f"This needs a key with the role {role!r}, and yours has {self.role!r}. "
+                f"Ask for one: `luminal keys create --role {role}`."
+            )
+
+    def sees(self, reference: str) -> bool:
+        return self.model is None or self.model == reference.partition("@")[0]
+
+    def scope(self, org_id: int) -> Scope:
+        """A key that can only call models sees only its own receipts."""
+        return Scope(org_id, None if self.has("deploy") else self.key_id)
+
+
+class Accounts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def authenticate(self, secret: str) -> Caller:
+        query = _keys().where(api_keys.c.secret_sha256 == _hash(secret))
+        with self._database.read() as connection:
+            key = connection.execute(query).first()
+        if key is None or key.revoked_at is not None:
+            raise AuthenticationError(
+                f"The API key is {'revoked' if key else 'not known here'}. Check LUMINAL_API_KEY "
+                "or OPENAI_API_KEY; `luminal env` prints those of your login."
+            )
+        return Caller(key.id, key.org_id, key.org, key.role, key.model)
+
+    def create_org(self, name: str) -> Org:
+        check_name(name)
+        statement = self._database.insert_if_absent(orgs).values(name=name).returning(orgs)
+        with self._database.write() as connection:
+            if (row := connection.execute(statement).mappings().first()) is None:
+                raise ConflictError(f"The organisation {name!r} exists; choose another name.")
+            return Org(**row)
+
+    def orgs(self) -> list[Org]:
+        with self._database.read() as connection:
+            rows = connection.execute(select(orgs).order_by(orgs.c.name))
+            return [Org(**row) for row in rows.mappings()]
+
+    def org_id(self, name: str) -> int:
+        with self._database.read() as connection:
+            found: int | None = connection.scalar(select(orgs.c.id).where(orgs.c.name == name))
+        if found is None:
+            raise NotFoundError(f"No organisation {name!r}; make it with `luminal orgs create`.")
+        return found
+
+    def create_key(
+        self, org_id: int, role: Role, name: str | None = None, model: str | None = None
+    ) -> IssuedKey:
+        key_id, secret = f"key_{secrets.token_hex(8)}", f"lm_{secrets.token_hex(24)}"
+        fields = {"org_id": org_id, "role": role, "name": name, "model": model}
+        with self._database.write() as connection:
+            connection.execute(
+                insert(api_keys).values(id=key_id, secret_sha256=_hash(secret), **fields)
+            )
+            row = connection.execute(_keys().where(api_keys.c.id == key_id)).mappings().one()
+        return IssuedKey(key=secret, **row)
+
+    def keys(self, org_id: int) -> list[Key]:
+        query = _keys().where(api_keys.c.org_id == org_id).order_by(api_keys.c.created_at)
+        with self._database.read() as connection:
+            return [Key(**row) for row in connection.execute(query).mappings()]
+
+    def revoke_key(self, caller: Caller, key_id: str) -> Key:
+        this = api_keys.c.id == key_id
+        with self._database.write() as connection:
+            key = connection.execute(_keys().where(this)).first()
+            if key is None or not (key.org_id == caller.org_id or caller.has("operator")):
+                raise NotFoundError(f"No key {key_id!r}; `luminal keys` lists them.")
+            caller.require(key.role)
+            if key.revoked_at is None:
+                connection.execute(update(api_keys).where(this).values(revoked_at=now()))
+            return Key(**connection.execute(_keys().where(this)).mappings().one())
+
+
+def _keys() -> Select[*tuple[Any, ...]]:
+    return select(api_keys, orgs.c.name.label("org")).join(orgs)
+
+
+def _hash(secret: str) -> str:
+    # A key is 192 random bits, so a slow, salted hash would add nothing.
+    return hashlib.sha256(secret.encode()).hexdigest()

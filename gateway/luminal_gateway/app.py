@@ -1,0 +1,40 @@
+"""The ASGI application."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+
+from luminal.client.tensors import HEADER_LENGTH
+from luminal_gateway import VERSION
+from luminal_gateway.doorway import Doorway
+from luminal_gateway.errors import error_response
+from luminal_gateway.routes import accounts, billing, deployments, health, openai, tensors
+from luminal_gateway.services import Services
+
+
+def create_app(services: Services) -> FastAPI:
+    # FastAPI's documentation pages would load their scripts from a CDN.
+    app = FastAPI(title="Luminal Cloud", version=VERSION, docs_url=None, redoc_url=None)
+    app.state.services = services
+    for routes in (openai, tensors, deployments, billing, accounts, health):
+        app.include_router(routes.router)
+    for kind in (HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _refuse)
+    app.add_middleware(Doorway, services)
+    if origins := services.settings.allow_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["X-Request-Id", "Server-Timing", "Retry-After", HEADER_LENGTH],
+        )
+    schema = app.openapi()
+    schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    schema["security"] = [{"key": []}]
+    return app
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    return error_response(error, request.scope["path"])

@@ -1,0 +1,64 @@
+"""The bodies of inference requests: compressed or not, small or large."""
+
+import asyncio
+import json
+import zlib
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import orjson
+from fastapi import Request
+from pydantic import BaseModel, ValidationError
+
+from luminal_gateway.errors import invalid_fields
+from luminal_infra.errors import BadRequestError, TooLargeError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+
+WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+
+
+async def in_thread_if(slow: bool, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Small work takes less time than a hop to a thread. Large work would hold up everyone."""
+    return await asyncio.to_thread(work, *args, **kwargs) if slow else work(*args, **kwargs)
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    body = await request.body()
+    encoding = request.headers.get("Content-Encoding", "identity").lower()
+    return (
+        body if encoding == "identity" else await asyncio.to_thread(inflate, body, encoding, limit)
+    )
+
+
+def inflate(body: bytes, encoding: str, limit: int) -> bytes:
+    if encoding not in WINDOW_BITS:
+        raise BadRequestError(f"Content-Encoding {encoding!r} is unknown; use gzip or deflate.")
+    stream = zlib.decompressobj(WINDOW_BITS[encoding])
+    try:
+        plain = stream.decompress(body, limit + 1)
+    except zlib.error as error:
+        raise BadRequestError(f"The body is not valid {encoding}: {error}.") from None
+    if len(plain) > limit:
+        raise TooLargeError(f"Decompressed, the body is over the limit of {limit:,} bytes.")
+    if not stream.eof or stream.unused_data:
+        raise BadRequestError(f"The body is not one whole {encoding} stream; send it again.")
+    return plain
+
+
+def parse_json(kind: type[M], text: bytes, *, allow_nan: bool = False) -> M:
+    try:
+        try:
+            value = orjson.loads(text)
+        except orjson.JSONDecodeError:
+            if not allow_nan:
+                raise
+            value = json.loads(text)  # Slower, but it reads bare NaN and Infinity.
+    except (ValueError, RecursionError) as error:
+        raise BadRequestError(f"The body is not valid JSON: {error}.") from None
+    try:
+        return kind.model_validate(value, strict=True)
+    except ValidationError as error:
+        raise BadRequestError(invalid_fields(error.errors(include_input=False))) from None

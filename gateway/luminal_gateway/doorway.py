@@ -1,0 +1,98 @@
+"""What every request passes through: an id, authentication, a size limit, a last resort."""
+
+import logging
+import secrets
+import time
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from luminal_gateway.errors import error_response
+from luminal_gateway.services import Services
+from luminal_infra import metrics
+from luminal_infra.errors import AuthenticationError
+
+# A route that is not listed here needs a key, so none can be left open by forgetting a check.
+_PUBLIC = frozenset({"/health", "/ready", "/openapi.json", "/v2/health/live", "/v2/health/ready"})
+_NO_TIMING = b"queue;dur=0, load;dur=0, exec;dur=0"
+_log = logging.getLogger(__name__)
+
+
+def new_request_id() -> str:
+    """Time comes first, so that the ledger's index grows at its end."""
+    return f"req_{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}"
+
+
+class Doorway:
+    def __init__(self, app: ASGIApp, services: Services) -> None:
+        self._app = app
+        self._services = services
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path, state = scope["path"], scope.setdefault("state", {})
+        state["request_id"] = new_request_id()
+        started = False
+
+        async def stamp(message: Message) -> None:
+            nonlocal started
+            if message["type"] == "http.response.start":
+                started = True
+                message["headers"] = [*message["headers"], *_stamps(scope)]
+                route = getattr(scope.get("route"), "path", "")
+                metrics.http_responses.labels(route, message["status"]).inc()
+            await send(message)
+
+        try:
+            if path not in _PUBLIC:
+                headers = Headers(scope=scope)
+                state["caller"] = await self._services.caller_with(_bearer(headers))
+                settings = self._services.settings
+                uploading = path == "/api/graphs"
+                limit = settings.max_graph_bytes if uploading else settings.max_request_bytes
+                receive = _limited(receive, int(headers.get("Content-Length", 0)), limit)
+            await self._app(scope, receive, stamp)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            response = error_response(error, path)
+            if response.status_code == 500:
+                _log.exception("Request %s failed", state["request_id"])
+            if started:
+                raise
+            await response(scope, receive, stamp)
+
+
+def _stamps(scope: Scope) -> list[tuple[bytes, bytes]]:
+    state = scope["state"]
+    stamps = [(b"x-request-id", state["request_id"].encode())]
+    if scope["method"] == "POST" and scope["path"].startswith(("/v1/", "/v2/")):
+        stamps.append((b"server-timing", state.get("server_timing", _NO_TIMING)))
+    return stamps
+
+
+def _bearer(headers: Headers) -> str:
+    scheme, _, secret = headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not secret.strip():
+        raise AuthenticationError("No API key. Send one as `Authorization: Bearer KEY`.")
+    return secret.strip()
+
+
+def _limited(receive: Receive, declared: int, limit: int) -> Receive:
+    received = 0
+
+    def check(size: int) -> None:
+        if size > limit:
+            # FastAPI would turn any other exception from a body into a parsing error.
+            raise HTTPException(413, f"The body is over the limit of {limit:,} bytes; send less.")
+
+    async def counting() -> Message:
+        nonlocal received
+        message = await receive()
+        received += len(message.get("body", b""))
+        check(received)
+        return message
+
+    check(declared)
+    return counting

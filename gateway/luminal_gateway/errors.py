@@ -1,0 +1,79 @@
+"""How a failure looks over HTTP."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from luminal.errors import LuminalError
+from luminal_infra import errors
+
+_STATUSES: dict[type[Exception], int] = {
+    errors.AuthenticationError: 401,
+    errors.ForbiddenError: 403,
+    errors.NotFoundError: 404,
+    errors.ConflictError: 409,
+    errors.TooLargeError: 413,
+    errors.OverloadedError: 429,
+    errors.UnavailableError: 503,
+    LuminalError: 400,
+}
+_CODES = {
+    400: "invalid_request",
+    401: "invalid_api_key",
+    403: "permission_denied",
+    404: "not_found",
+    405: "method_not_allowed",
+    409: "conflict",
+    413: "request_too_large",
+    429: "rate_limit_exceeded",
+    500: "internal_error",
+    503: "unavailable",
+}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
+}
+
+
+def explain(error: Exception) -> tuple[int, str]:
+    """The status, and what the caller may be told."""
+    if isinstance(error, HTTPException):
+        return error.status_code, error.detail
+    if isinstance(error, RequestValidationError):
+        return 400, invalid_fields(error.errors())
+    for kind in type(error).__mro__:
+        if kind in _STATUSES:
+            return _STATUSES[kind], str(error)
+    return 500, "An internal error; nothing was charged. Give the operator this X-Request-Id."
+
+
+def error_response(error: Exception, path: str) -> Response:
+    """OpenAI's shape, except under /v2, whose clients can only read a plain string."""
+    status, message = explain(error)
+    if isinstance(error, HTTPException) and status in (404, 405):
+        message = f"{message}: {path}. See /openapi.json for the routes."
+    detail = {
+        "message": message,
+        "type": "server_error" if status >= 500 else "invalid_request_error",
+        "param": None,
+        "code": (isinstance(error, errors.ServiceError) and error.code) or _CODES.get(status),
+    }
+    body = json.dumps({"error": message if path.startswith("/v2") else detail})
+    headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
+    return Response(body, status, headers, "application/json")
+
+
+def invalid_fields(faults: Sequence[Any]) -> str:
+    """Pydantic's complaints as a sentence."""
+
+    def wording(fault: Any) -> str:
+        place = ".".join(map(str, fault["loc"])) or "the body"
+        unknown = fault["type"] == "extra_forbidden"
+        return f"{place:.100}: {'not supported, leave it out' if unknown else fault['msg']}"
+
+    return f"Bad request. {'; '.join(map(wording, faults[:5]))}."

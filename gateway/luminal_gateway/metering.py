@@ -1,0 +1,83 @@
+"""Every request that reaches a model leaves one receipt, before its reply leaves."""
+
+import hashlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+
+from fastapi import Request
+
+from luminal.client.records import Receipt
+from luminal.ir.dtypes import Array
+from luminal_billing.receipts import Ticket
+from luminal_billing.shares import Share
+from luminal_gateway.accounts import Caller
+from luminal_gateway.errors import explain
+from luminal_gateway.services import Services
+from luminal_infra import metrics
+from luminal_infra.errors import UnavailableError
+from luminal_infra.schema import now
+from luminal_scheduler.scheduler import Model, Scheduler
+
+
+@dataclass
+class Meter:
+    """Runs a model, and notes what that used."""
+
+    scheduler: Scheduler
+    model: Model
+    shares: list[Share] = field(default_factory=list)
+    input_tokens: int | None = None
+
+    async def run(self, *parts: Mapping[str, Array]) -> Sequence[Mapping[str, Array]]:
+        answers = await self.scheduler.run(self.model, parts)
+        self.shares += (answer.share for answer in answers)
+        return [answer.outputs for answer in answers]
+
+
+@asynccontextmanager
+async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[Meter]:
+    """Build the whole reply inside this block: if anything there fails, nothing is charged."""
+    services: Services = request.app.state.services
+    caller: Caller = request.state.caller
+    version = model.version
+    ticket = Ticket(
+        id=request.state.request_id,
+        key_id=caller.key_id,
+        created_at=now(),
+        model=version.name,
+        version=version.number,
+        artifact=model.runnable.artifact,
+        price=await services.price_of(version.device),
+    )
+    meter = Meter(services.scheduler, model)
+    try:
+        yield meter
+    except Exception as error:
+        with suppress(UnavailableError):  # The caller needs the first fault, not the ledger's.
+            await _record(services, caller, ticket.failed(explain(error)[1]))
+        raise
+    if key := request.headers.get("Idempotency-Key"):
+        ticket = replace(ticket, id=_repeatable_id(caller, key, request.scope["path"], body))
+    receipt = ticket.answered(meter.shares, meter.input_tokens)
+    await _record(services, caller, receipt)
+    phases = {"queue": receipt.queue_ns, "load": receipt.load_ns, "exec": receipt.execution_ns}
+    for phase, ns in phases.items():
+        metrics.request_seconds.labels(receipt.device, phase).observe(ns / 1e9)
+    timing = ", ".join(f"{phase};dur={ns / 1e6:.6f}" for phase, ns in phases.items())
+    request.state.request_id, request.state.server_timing = receipt.id, timing.encode()
+
+
+async def _record(services: Services, caller: Caller, receipt: Receipt) -> None:
+    await services.ledger_writer.write(caller.org_id, receipt)
+    metrics.requests.labels(caller.org, receipt.model, receipt.status).inc()
+
+
+def _repeatable_id(caller: Caller, key: str, path: str, body: bytes) -> str:
+    """A repeat gets the first one's id, which the ledger takes only once.
+
+    The request is part of the id, or one key would make all later requests free.
+    """
+    digest = hashlib.sha256(repr((caller.org_id, key, path)).encode())
+    digest.update(body)
+    return f"req_{digest.hexdigest()[:32]}"

@@ -1,0 +1,110 @@
+"""Uploading graphs and deploying them."""
+
+import asyncio
+import hashlib
+from pathlib import Path
+
+from fastapi import APIRouter, Request
+
+from luminal.client.records import Deployment, NewDeployment, Price, Quote, Rate, StoredGraph
+from luminal_billing.shares import charge
+from luminal_gateway import texts
+from luminal_gateway.services import Services, TheCaller, TheServices
+from luminal_infra.errors import UnavailableError
+from luminal_scheduler.graphs import read_servable
+from luminal_scheduler.timing import Timing
+from luminal_scheduler.versions import Version
+
+router = APIRouter(prefix="/api", tags=["Deployments"])
+
+_FILE = {"content": {"application/octet-stream": {"schema": {"type": "string"}}}}
+
+
+@router.post("/graphs", openapi_extra={"requestBody": _FILE})
+async def upload_graph(request: Request, services: TheServices, caller: TheCaller) -> StoredGraph:
+    """The body is a .lmg file. It is checked whole before it is kept."""
+    caller.require("deploy")
+    try:
+        with services.scheduler.storage.scratch() as scratch:
+            file = Path(scratch) / "upload.lmg"
+            graph_id = await _receive(request, file)
+            return await asyncio.to_thread(_accept, services, caller.org_id, graph_id, file)
+    except OSError as error:
+        raise UnavailableError(f"The platform cannot store the graph: {error.strerror}.") from None
+
+
+@router.get("/graphs/{graph_id}")
+def get_graph(graph_id: str, services: TheServices, caller: TheCaller) -> StoredGraph:
+    caller.require("deploy")
+    return services.scheduler.graphs.get(caller.org_id, graph_id)
+
+
+@router.post("/deployments")
+async def deploy(wanted: NewDeployment, services: TheServices, caller: TheCaller) -> Deployment:
+    """Returns at once; poll the version for its state. A repeat changes nothing."""
+    caller.require("deploy")
+    version = await services.scheduler.deploy(caller.org_id, wanted)
+    return _view(version, services.url, await services.price_of(version.device))
+
+
+@router.get("/deployments")
+def list_deployments(services: TheServices, caller: TheCaller) -> list[Deployment]:
+    prices = services.prices.current()
+    return [_view(v, services.url, prices[v.device]) for v in services.versions(caller)]
+
+
+@router.get("/deployments/{reference}")
+def get_deployment(reference: str, services: TheServices, caller: TheCaller) -> Deployment:
+    """NAME or NAME@VERSION."""
+    version = services.version(caller, reference)
+    return _view(version, services.url, services.prices.current()[version.device])
+
+
+async def _receive(request: Request, file: Path) -> str:
+    digest = hashlib.sha256()
+    with file.open("wb") as stream:
+
+        def keep(chunk: bytes) -> None:
+            digest.update(chunk)
+            stream.write(chunk)
+
+        async for chunk in request.stream():
+            await asyncio.to_thread(keep, chunk)
+    return digest.hexdigest()
+
+
+def _accept(services: Services, org_id: int, graph_id: str, file: Path) -> StoredGraph:
+    graph = read_servable(file)
+    if graph.bundle.task.kind == "embedding":
+        texts.tokenizer_of(graph)
+    return services.scheduler.graphs.add(org_id, graph_id, file, graph)
+
+
+def _view(version: Version, url: str, price: Price) -> Deployment:
+    embeds = version.graph.task == "embedding"
+    return Deployment(
+        name=version.name,
+        version=version.number,
+        url=url + ("/v1/embeddings" if embeds else f"/v2/models/{version.name}/infer"),
+        device=version.device,
+        precision=version.precision,
+        state=version.state,
+        live=version.live,
+        artifact=version.artifact,
+        budget=version.budget,
+        quote=_quote(version.timing, price) if version.timing else None,
+        progress=version.progress,
+        error=version.error,
+        graph=version.graph,
+        created_at=version.created_at,
+    )
+
+
+def _quote(timing: Timing, price: Price) -> Quote:
+    def rate(size: int, batch_ns: int) -> Rate:
+        share = batch_ns // size
+        cost = charge(share, price.nanousd_per_second)
+        return Rate(batch_size=size, execution_ns=share, charge_nanousd=cost)
+
+    batched = rate(timing.batch_size, timing.batch_ns) if timing.batch_size > 1 else None
+    return Quote(sizes=timing.sizes, alone=rate(1, timing.alone_ns), batched=batched)

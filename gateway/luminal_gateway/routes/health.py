@@ -1,0 +1,48 @@
+"""How the platform is doing."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from luminal.client.records import Pool, Status
+from luminal_gateway import VERSION
+from luminal_gateway.services import TheCaller, TheServices
+from luminal_infra import metrics
+
+router = APIRouter(tags=["Health"])
+
+
+@router.get("/health")
+@router.get("/v2/health/live")
+async def live() -> dict[str, bool]:
+    return {"live": True}
+
+
+@router.get("/ready")
+@router.get("/v2/health/ready")
+async def ready(services: TheServices) -> Response:
+    """Whether every pool has an executor."""
+    is_ready = services.scheduler.ready
+    return JSONResponse({"ready": is_ready}, 200 if is_ready else 503)
+
+
+@router.get("/api/status")
+async def status(services: TheServices, caller: TheCaller) -> Status:
+    pools = [
+        Pool(device=name, executors=d.executors, queued_requests=d.queue.waiting(caller.org_id))
+        for name, d in services.scheduler.dispatchers.items()
+    ]
+    return Status(
+        url=services.url,
+        version=VERSION,
+        ready=services.scheduler.ready,
+        org=caller.org,
+        role=caller.role,
+        pools=pools,
+    )
+
+
+@router.get("/metrics")
+async def prometheus(caller: TheCaller) -> Response:
+    caller.require("operator")
+    return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)

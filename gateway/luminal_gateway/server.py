@@ -1,0 +1,56 @@
+"""The main process, once Ray runs: HTTP and the scheduler on one event loop."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Callable
+
+import uvicorn
+import uvloop
+
+from luminal_gateway.app import create_app
+from luminal_gateway.listener import Listener
+from luminal_gateway.services import Services
+from luminal_infra.database import Database
+from luminal_infra.settings import Settings
+
+_DRAIN_SECONDS = 10
+
+
+def serve(
+    settings: Settings, listener: Listener, database: Database, on_ready: Callable[[], None]
+) -> None:
+    """Until a signal comes. Requests in progress are then given time to finish."""
+    services = Services(settings, listener.url, database)
+    config = uvicorn.Config(
+        create_app(services),
+        ssl_certfile=listener.certificate,
+        ssl_keyfile=listener.key,
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,  # The ledger has every request, and says more.
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=75,  # Longer than clients keep a connection, so that they close first.
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+
+    async def run() -> None:
+        async with asyncio.TaskGroup() as tasks:
+            scheduling = tasks.create_task(services.scheduler.work())
+            serving = tasks.create_task(server.serve([listener.socket]))
+            while not (server.should_exit or (server.started and services.scheduler.ready)):
+                await asyncio.sleep(0.02)
+            if not server.should_exit:
+                gc.freeze()  # Or each full collection would walk all imports while requests wait.
+                on_ready()
+            await serving
+            scheduling.cancel()
+
+    uvloop.run(run())

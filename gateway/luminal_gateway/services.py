@@ -1,0 +1,66 @@
+"""Everything that the routes work with, wired together once."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from luminal.client.records import Price
+from luminal_billing.ledger import Ledger
+from luminal_billing.prices import PriceList
+from luminal_billing.writer import LedgerWriter
+from luminal_gateway.accounts import Accounts, Caller
+from luminal_infra.database import Database
+from luminal_infra.lookup import CachedLookup
+from luminal_infra.settings import Settings
+from luminal_scheduler.deployments import no_such_model
+from luminal_scheduler.scheduler import Model, Scheduler
+from luminal_scheduler.versions import Version
+
+
+class Services:
+    def __init__(self, settings: Settings, url: str, database: Database) -> None:
+        self.settings = settings
+        self.url = url
+        self.accounts = Accounts(database)
+        self.prices = PriceList(database)
+        self.ledger = Ledger(database)
+        self.ledger_writer = LedgerWriter(self.ledger)
+        self.scheduler = Scheduler(database, settings)
+        self.caller_with = CachedLookup(self.accounts.authenticate)
+        self.price_of = CachedLookup[str, Price](lambda device: self.prices.current()[device])
+
+    async def model(self, caller: Caller, reference: str) -> Model:
+        """A model to run."""
+        if not caller.sees(reference):
+            raise no_such_model(reference)
+        return await self.scheduler.model(caller.org_id, reference)
+
+    def version(self, caller: Caller, reference: str) -> Version:
+        """A model to describe. This blocks."""
+        if not caller.sees(reference):
+            raise no_such_model(reference)
+        return self.scheduler.deployments.get(caller.org_id, reference)
+
+    def versions(self, caller: Caller) -> list[Version]:
+        return [v for v in self.scheduler.deployments.current(caller.org_id) if caller.sees(v.name)]
+
+    def org_id(self, caller: Caller, org: str | None) -> int:
+        """The organisation that a call is about. Only the operator may name another."""
+        if org is None or org == caller.org:
+            return caller.org_id
+        caller.require("operator")
+        return self.accounts.org_id(org)
+
+
+async def services_of(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+async def caller_of(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+TheServices = Annotated[Services, Depends(services_of)]
+TheCaller = Annotated[Caller, Depends(caller_of)]

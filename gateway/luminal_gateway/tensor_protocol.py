@@ -1,0 +1,176 @@
+"""The server's side of the Open Inference Protocol: tensors as JSON, as bytes, or mixed."""
+
+import math
+from collections.abc import Collection, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import orjson
+from pydantic import BaseModel, Field, NonNegativeInt
+
+from luminal.client.tensors import DTYPES, HEADER_LENGTH, describe, to_bytes
+from luminal.ir.dtypes import Array, DType
+from luminal_gateway.bodies import parse_json
+from luminal_infra.errors import BadRequestError
+
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+
+
+class Parameters(BaseModel):
+    """Those of a request, an input and an output. The protocol has others ignored."""
+
+    binary_data_size: NonNegativeInt | None = None
+    binary_data: bool | None = None
+    binary_data_output: bool = False
+    classification: Any = None
+    shared_memory_region: Any = None
+
+
+_NO_PARAMETERS = Parameters()
+
+
+class Output(BaseModel):
+    name: str
+    parameters: Parameters | None = None
+
+
+class Input(Output):
+    shape: list[NonNegativeInt] = Field(max_length=32)
+    datatype: str
+    data: Any = None
+
+
+class InferRequest(BaseModel):
+    id: str | None = None
+    inputs: list[Input]
+    outputs: list[Output] | None = None
+    parameters: Parameters | None = None
+
+    def wanted_outputs(self, offered: Collection[str]) -> dict[str, bool]:
+        """Each output to send, and whether in binary."""
+        default = (self.parameters or _NO_PARAMETERS).binary_data_output
+        wanted = {}
+        for output in self.outputs or ():
+            if output.name not in offered or output.name in wanted:
+                raise BadRequestError(
+                    f"Output {output.name!r} is unknown or repeated; there are {list(offered)}."
+                )
+            binary = _supported(output).binary_data
+            wanted[output.name] = default if binary is None else binary
+        return wanted or dict.fromkeys(offered, default)
+
+
+def decode_request(body: bytes, header_length: str | None) -> tuple[InferRequest, dict[str, Array]]:
+    length = len(body) if header_length is None else _header_length(header_length, len(body))
+    request = parse_json(InferRequest, body[:length], allow_nan=True)
+    rest = memoryview(body)[length:]
+    inputs: dict[str, Array] = {}
+    for given in request.inputs:
+        if given.name in inputs:
+            raise _fault(given, "is repeated; send it once")
+        if (dtype := DTYPES.get(given.datatype)) is None:
+            raise _fault(given, f"has the datatype {given.datatype!r}; use one of {list(DTYPES)}")
+        if (size := _supported(given).binary_data_size) is None:
+            flat = _from_json(given, dtype)
+        else:
+            flat, rest = _from_bytes(given, dtype, size, rest), rest[size:]
+        try:
+            inputs[given.name] = flat.reshape(given.shape)
+        except ValueError:
+            raise _fault(given, f"has the shape {given.shape}, which is too large") from None
+    if rest:
+        raise BadRequestError(f"{len(rest)} bytes follow the last input; check binary_data_size.")
+    return request, inputs
+
+
+def encode_response(
+    fields: Mapping[str, str], outputs: Mapping[str, Array], wanted: Mapping[str, bool]
+) -> tuple[bytes, int | None]:
+    """The body, and the length of its JSON if bytes follow that."""
+    described, blobs = [], []
+    for name, binary in wanted.items():
+        output = describe(name, outputs[name])
+        if binary:
+            blobs.append(to_bytes(outputs[name]))
+            output["parameters"] = {"binary_data_size": len(blobs[-1])}
+        else:
+            output["data"] = _to_json(outputs[name])
+        described.append(output)
+    header = orjson.dumps({**fields, "outputs": described}, option=orjson.OPT_SERIALIZE_NUMPY)
+    return b"".join((header, *blobs)), len(header) if blobs else None
+
+
+def _header_length(text: str, body_length: int) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= body_length):
+        raise BadRequestError(
+            f"{HEADER_LENGTH} is {text!r:.40}, but the body has {body_length} bytes."
+        )
+    return int(text)
+
+
+def _supported(tensor: Output) -> Parameters:
+    parameters = tensor.parameters or _NO_PARAMETERS
+    if parameters.classification or parameters.shared_memory_region:
+        raise BadRequestError(
+            f"{tensor.name!r} asks for classification or shared memory, which are not supported."
+        )
+    return parameters
+
+
+def _from_bytes(given: Input, dtype: DType, size: int, rest: memoryview) -> Array:
+    if given.data is not None:
+        raise _fault(given, "has both data and binary_data_size; send one")
+    if size != (needed := math.prod(given.shape) * dtype.itemsize):
+        raise _fault(given, f"has binary_data_size {size}, but its shape and type take {needed}")
+    if size > len(rest):
+        raise _fault(given, f"has binary_data_size {size}, but only {len(rest)} bytes are left")
+    if dtype is DType.BOOL and np.frombuffer(rest[:size], np.uint8).max(initial=0) > 1:
+        raise _fault(given, "is BOOL, but has bytes other than 0 and 1")
+    return np.require(np.frombuffer(rest[:size], dtype.numpy), requirements="A")
+
+
+def _from_json(given: Input, dtype: DType) -> Array:
+    values = _flat(given)
+    kinds = set(map(type, values))
+    if type(None) in kinds:
+        raise _fault(given, "has null in its data; send NaN and infinities as binary data")
+    if dtype.is_float and str in kinds:
+        values = [float(v) if v in _NOT_FINITE.values() else v for v in values]
+        kinds = set(map(type, values))
+    if not kinds <= ({int, float} if dtype.is_float else {int} if dtype.is_integer else {bool}):
+        raise _fault(given, f"has data that are not {given.datatype} values")
+    try:
+        with np.errstate(over="raise"):
+            exact = np.array(values, np.float64 if dtype.is_float else dtype.numpy)
+            return exact.astype(dtype.numpy, copy=False)
+    except (OverflowError, FloatingPointError):
+        raise _fault(given, f"has a value outside the range of {given.datatype}") from None
+
+
+def _flat(given: Input) -> list[Any]:
+    values = given.data
+    if not isinstance(values, list):
+        raise _fault(given, "needs a list as its data, or parameters.binary_data_size")
+    if values and isinstance(values[0], list):
+        for size in given.shape[1:]:
+            if not all(isinstance(row, list) and len(row) == size for row in values):
+                raise _fault(given, f"has nested data that do not have its shape, {given.shape}")
+            values = list(chain.from_iterable(values))
+    if len(values) != (needed := math.prod(given.shape)):
+        raise _fault(given, f"has {len(values)} values, but its shape {given.shape} takes {needed}")
+    return values
+
+
+def _to_json(array: Array) -> Array | list[Any]:
+    flat = np.ascontiguousarray(array).reshape(-1)
+    if not DType.of(array.dtype).is_float:
+        return flat
+    flat = flat.astype(np.float32) if flat.itemsize < 4 else flat
+    if np.isfinite(flat).all():
+        return flat
+    return [value if math.isfinite(value) else _NOT_FINITE[str(value)] for value in flat.tolist()]
+
+
+def _fault(given: Input, wording: str) -> BadRequestError:
+    return BadRequestError(f"Input {given.name!r:.100} {wording}.")

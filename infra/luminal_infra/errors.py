@@ -1,0 +1,47 @@
+"""The ways in which the platform refuses or fails. The gateway gives each an HTTP status."""
+
+from luminal.errors import LuminalError
+
+
+class ServiceError(LuminalError):
+    """`code` tells programs what happened, where the class alone does not."""
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class StartupError(ServiceError):
+    """The platform cannot start on this machine as it is."""
+
+
+class BadRequestError(ServiceError):
+    """A request is malformed."""
+
+
+class AuthenticationError(ServiceError):
+    """The API key is missing, unknown or revoked."""
+
+
+class ForbiddenError(ServiceError):
+    """The API key is good, but may not do this."""
+
+
+class NotFoundError(ServiceError):
+    """The caller's organisation has no such thing. Whether another one has is never revealed."""
+
+
+class ConflictError(ServiceError):
+    """A request contradicts what exists."""
+
+
+class TooLargeError(ServiceError):
+    """A body is over its limit."""
+
+
+class OverloadedError(ServiceError):
+    """The organisation's queue is full."""
+
+
+class UnavailableError(ServiceError):
+    """The platform could not do it now, through no fault of the caller; a retry may succeed."""

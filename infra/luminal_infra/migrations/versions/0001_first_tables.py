@@ -1,0 +1,140 @@
+"""Organisations, keys, deployments, compile jobs, prices and the ledger."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    _create_accounts()
+    _create_deployments()
+    _create_ledger()
+    _make_append_only("prices", "receipts")
+
+
+def _required(name: str, *kind: Any, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, *kind, nullable=False, **options)
+
+
+def _create_accounts() -> None:
+    op.create_table(
+        "orgs",
+        _required("id", sa.Integer, primary_key=True),
+        _required("name", sa.Text, unique=True),
+        _required("created_at", sa.DateTime),
+    )
+    op.create_table(
+        "api_keys",
+        _required("id", sa.Text, primary_key=True),
+        _required("org_id", sa.Integer, sa.ForeignKey("orgs.id"), index=True),
+        _required("secret_sha256", sa.Text, unique=True),
+        sa.Column("name", sa.Text),
+        _required("role", sa.Text),
+        sa.Column("model", sa.Text),
+        _required("created_at", sa.DateTime),
+        sa.Column("revoked_at", sa.DateTime),
+    )
+
+
+def _create_deployments() -> None:
+    op.create_table(
+        "graphs",
+        _required("org_id", sa.Integer, sa.ForeignKey("orgs.id"), primary_key=True),
+        _required("id", sa.Text, primary_key=True),
+        _required("size", sa.BigInteger),
+        sa.Column("name", sa.Text),
+        _required("task", sa.Text),
+        _required("signature", sa.JSON),
+        sa.Column("not_batched_because", sa.Text),
+        _required("created_at", sa.DateTime),
+    )
+    op.create_table(
+        "deployments",
+        _required("id", sa.Integer, primary_key=True),
+        _required("org_id", sa.Integer, sa.ForeignKey("orgs.id")),
+        _required("name", sa.Text),
+        sa.Column("live_version", sa.Integer),
+        _required("created_at", sa.DateTime),
+        sa.UniqueConstraint("org_id", "name"),
+    )
+    op.create_table(
+        "versions",
+        _required("id", sa.Integer, primary_key=True),
+        _required("deployment_id", sa.Integer, sa.ForeignKey("deployments.id")),
+        _required("number", sa.Integer),
+        _required("org_id", sa.Integer),
+        _required("graph_id", sa.Text),
+        _required("device", sa.Text),
+        _required("precision", sa.Text),
+        sa.Column("artifact", sa.Text),
+        sa.Column("timing", sa.JSON),
+        _required("created_at", sa.DateTime),
+        sa.UniqueConstraint("deployment_id", "number"),
+        sa.ForeignKeyConstraint(["org_id", "graph_id"], ["graphs.org_id", "graphs.id"]),
+    )
+    op.create_table(
+        "compile_jobs",
+        _required("id", sa.Integer, primary_key=True),
+        _required("version_id", sa.Integer, sa.ForeignKey("versions.id"), index=True),
+        _required("budget", sa.Double),
+        _required("state", sa.Text, index=True),
+        _required("crashes", sa.Integer),
+        sa.Column("progress", sa.JSON),
+        sa.Column("error", sa.Text),
+        sa.Column("artifact", sa.Text),
+        sa.Column("compiler", sa.Text),
+        _required("created_at", sa.DateTime),
+        sa.Column("finished_at", sa.DateTime),
+    )
+
+
+def _create_ledger() -> None:
+    op.create_table(
+        "prices",
+        _required("version", sa.Integer, primary_key=True),
+        _required("device", sa.Text),
+        _required("nanousd_per_second", sa.BigInteger),
+        _required("created_at", sa.DateTime),
+        sa.CheckConstraint("nanousd_per_second >= 0", name="price"),
+    )
+    op.create_table(
+        "receipts",
+        _required("id", sa.Text, primary_key=True),
+        _required("org_id", sa.Integer, sa.ForeignKey("orgs.id")),
+        _required("key_id", sa.Text, sa.ForeignKey("api_keys.id")),
+        _required("created_at", sa.DateTime),
+        _required("model", sa.Text),
+        _required("version", sa.Integer),
+        _required("device", sa.Text),
+        _required("artifact", sa.Text),
+        _required("status", sa.Text),
+        sa.Column("error", sa.Text),
+        sa.Column("input_tokens", sa.BigInteger),
+        _required("queue_ns", sa.BigInteger),
+        _required("load_ns", sa.BigInteger),
+        _required("execution_ns", sa.BigInteger),
+        _required("work", sa.BigInteger),
+        _required("batches", sa.Integer),
+        sa.Column("batch_id", sa.Text),
+        _required("batch_size", sa.Integer),
+        _required("batch_work", sa.BigInteger),
+        _required("batch_execution_ns", sa.BigInteger),
+        _required("price_version", sa.Integer, sa.ForeignKey("prices.version")),
+        _required("nanousd_per_second", sa.BigInteger),
+        _required("charge_nanousd", sa.BigInteger),
+        sa.CheckConstraint("charge_nanousd >= 0", name="charge"),
+    )
+    op.create_index("ix_receipts_org_id_created_at", "receipts", ["org_id", "created_at"])
+
+
+def _make_append_only(*tables: str) -> None:
+    for table in tables:
+        for change in ("update", "delete"):
+            op.execute(
+                f"CREATE TRIGGER {table}_no_{change} BEFORE {change} ON {table} "
+                f"BEGIN SELECT RAISE(ABORT, '{table} is append-only'); END"
+            )

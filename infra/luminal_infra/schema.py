@@ -1,0 +1,176 @@
+"""Every table. A change here needs a migration, and a test compares the two."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    CheckConstraint,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+# Named constraints can be dropped by later migrations, on SQLite too.
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "ck": "ck_%(table_name)s_%(constraint_name)s",
+    }
+)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class UtcTime(TypeDecorator[datetime]):
+    """Stored without a zone, so that no database session's zone can shift a billing period."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+def _created_at() -> Column[datetime]:
+    return Column("created_at", UtcTime, nullable=False, default=now)
+
+
+orgs = Table(
+    "orgs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    _created_at(),
+)
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("org_id", Integer, ForeignKey("orgs.id"), nullable=False, index=True),
+    Column("secret_sha256", Text, nullable=False, unique=True),
+    Column("name", Text),
+    Column("role", Text, nullable=False),
+    Column("model", Text),
+    _created_at(),
+    Column("revoked_at", UtcTime),
+)
+
+graphs = Table(
+    "graphs",
+    metadata,
+    Column("org_id", Integer, ForeignKey("orgs.id"), primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("size", BigInteger, nullable=False),
+    Column("name", Text),
+    Column("task", Text, nullable=False),
+    Column("signature", JSON, nullable=False),
+    Column("not_batched_because", Text),
+    _created_at(),
+)
+
+deployments = Table(
+    "deployments",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("org_id", Integer, ForeignKey("orgs.id"), nullable=False),
+    Column("name", Text, nullable=False),
+    Column("live_version", Integer),
+    _created_at(),
+    UniqueConstraint("org_id", "name"),
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("deployment_id", Integer, ForeignKey("deployments.id"), nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("org_id", Integer, nullable=False),
+    Column("graph_id", Text, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("precision", Text, nullable=False),
+    Column("artifact", Text),
+    Column("timing", JSON(none_as_null=True)),
+    _created_at(),
+    UniqueConstraint("deployment_id", "number"),
+    ForeignKeyConstraint(["org_id", "graph_id"], ["graphs.org_id", "graphs.id"]),
+)
+
+compile_jobs = Table(
+    "compile_jobs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("version_id", Integer, ForeignKey("versions.id"), nullable=False, index=True),
+    Column("budget", Double, nullable=False),
+    Column("state", Text, nullable=False, default="queued", index=True),
+    Column("crashes", Integer, nullable=False, default=0),
+    Column("progress", JSON(none_as_null=True)),
+    Column("error", Text),
+    Column("artifact", Text),
+    Column("compiler", Text),
+    _created_at(),
+    Column("finished_at", UtcTime),
+)
+
+# Triggers make `prices` and `receipts` append-only.
+
+prices = Table(
+    "prices",
+    metadata,
+    Column("version", Integer, primary_key=True),
+    Column("device", Text, nullable=False),
+    Column("nanousd_per_second", BigInteger, nullable=False),
+    _created_at(),
+    CheckConstraint("nanousd_per_second >= 0", name="price"),
+)
+
+# A receipt names its model in words, not by reference, because it outlives the deployment.
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("org_id", Integer, ForeignKey("orgs.id"), nullable=False),
+    Column("key_id", Text, ForeignKey("api_keys.id"), nullable=False),
+    _created_at(),
+    Column("model", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("artifact", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("error", Text),
+    Column("input_tokens", BigInteger),
+    Column("queue_ns", BigInteger, nullable=False),
+    Column("load_ns", BigInteger, nullable=False),
+    Column("execution_ns", BigInteger, nullable=False),
+    Column("work", BigInteger, nullable=False),
+    Column("batches", Integer, nullable=False),
+    Column("batch_id", Text),
+    Column("batch_size", Integer, nullable=False),
+    Column("batch_work", BigInteger, nullable=False),
+    Column("batch_execution_ns", BigInteger, nullable=False),
+    Column("price_version", Integer, ForeignKey("prices.version"), nullable=False),
+    Column("nanousd_per_second", BigInteger, nullable=False),
+    Column("charge_nanousd", BigInteger, nullable=False),
+    CheckConstraint("charge_nanousd >= 0", name="charge"),
+    Index(None, "org_id", "created_at"),
+)

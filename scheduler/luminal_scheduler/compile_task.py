@@ -1,0 +1,50 @@
+"""A compile job as it runs in a Ray worker, on a machine that has the job's device."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
+from pathlib import Path
+
+from luminal import lmg
+from luminal.client.records import Progress
+from luminal_infra.settings import Settings
+from luminal_scheduler.jobs import Built, Job
+from luminal_scheduler.lease import lease
+from luminal_scheduler.storage import Storage
+
+_NICENESS = 15
+_REPORT_EVERY_SECONDS = 0.5
+
+
+def compile_task(job: Job, settings: Settings) -> Iterator[Progress | Built]:
+    """Yields progress, and last the stored artifact. The worker must not be used again."""
+    os.nice(_NICENESS)  # The compiler's threads and child processes inherit it.
+    import luminal_compiler as compiler  # Slow to import, and the gateway has no use for it.
+
+    storage = Storage(settings)
+    program = lmg.read(storage.graph_file(job.org_id, job.graph_id)).main
+    options = compiler.Options(
+        device=job.device,
+        budget=job.budget,
+        precision=job.precision,
+        threads=settings.executor_threads,
+    )
+    latest: Progress | None = None
+
+    def note(step: compiler.Progress) -> None:
+        nonlocal latest
+        latest = Progress(stage=step.stage, fraction=step.fraction, detail=step.detail)
+
+    with storage.scratch() as scratch, ThreadPoolExecutor(1) as thread:
+        folder = Path(scratch) / "artifact"
+        turn = partial(lease, settings.run_folder, job.device)
+        compiling = thread.submit(
+            compiler.compile_program, program, folder, options, progress=note, lease=turn
+        )
+        reported = None
+        while not wait([compiling], _REPORT_EVERY_SECONDS).done:
+            if latest is not None and latest != reported:
+                yield (reported := latest)
+        compiling.result()
+        yield Built(storage.put_artifact(job.org_id, folder), compiler.VERSION)

@@ -1,0 +1,148 @@
+"""Moves batches from one device type's queue to its idle executors, and the answers back."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from luminal.errors import InputError
+from luminal.ir.dtypes import Array
+from luminal_billing.shares import Batch, Share, split
+from luminal_infra import metrics
+from luminal_infra.errors import OverloadedError, UnavailableError
+from luminal_infra.settings import Settings
+from luminal_scheduler.pool import ExecutorLostError, Pool, RemoteExecutor
+from luminal_scheduler.queueing import Entry, FairQueue, Runnable
+
+_MOST_CRASHES = 2
+_TICK_SECONDS = 0.25
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Answer:
+    outputs: Mapping[str, Array]
+    share: Share
+
+
+class Dispatcher:
+    """An idle executor takes a lone request at once. Batches are what queued while it was busy."""
+
+    def __init__(self, device: str, pool: Pool, settings: Settings) -> None:
+        self.device = device
+        self.queue = FairQueue(
+            settings.max_queued_requests, settings.max_queued_bytes, settings.max_batch_size
+        )
+        self._pool = pool
+        self._patience = settings.queue_timeout_seconds
+        self._idle: list[RemoteExecutor] = []
+        self._busy: dict[RemoteExecutor, asyncio.Task[None]] = {}
+        self._futures: dict[Entry, asyncio.Future[Answer]] = {}
+        metrics.queued_requests.labels(device).set_function(lambda: len(self.queue))
+        metrics.executors.labels(device).set_function(lambda: self.executors)
+
+    @property
+    def executors(self) -> int:
+        return len(self._idle) + len(self._busy)
+
+    def admit(self, org_id: int) -> None:
+        if not self.queue.has_room(org_id):
+            raise OverloadedError(
+                "Your organisation's queue is full. Retry shortly, or send fewer requests at once."
+            )
+
+    async def run(
+        self, runnable: Runnable, inputs: Mapping[str, Array], sizes: Mapping[str, int]
+    ) -> Answer:
+        entry = Entry(runnable, inputs, sizes, time.monotonic_ns())
+        future = self._futures[entry] = asyncio.Future[Answer]()
+        self.queue.put(entry)
+        self._dispatch()
+        try:
+            return await future
+        finally:
+            del self._futures[entry]
+
+    async def watch(self) -> None:
+        """Find new executors, and give up on requests that have waited too long."""
+        while True:
+            if self.executors < self._pool.size:
+                for executor in await self._pool.roll_call():
+                    if executor not in self._idle and executor not in self._busy:
+                        _log.info("Executor %s joined the %s pool", executor.id, self.device)
+                        self._idle.append(executor)
+                self._dispatch()
+            late = self.queue.expire(time.monotonic_ns() - int(self._patience * 1e9))
+            message = f"No {self.device} executor was free within {self._patience:g} s. Retry."
+            self._fail(late, UnavailableError(message))
+            await asyncio.sleep(_TICK_SECONDS)
+
+    def _dispatch(self) -> None:
+        while self._idle and (batch := self.queue.take()):
+            # The executor that worked last is the likeliest to hold the model, and warm.
+            executor = self._idle.pop()
+            self._busy[executor] = asyncio.create_task(self._occupy(executor, batch))
+
+    async def _occupy(self, executor: RemoteExecutor, batch: list[Entry]) -> None:
+        started = time.monotonic_ns()
+        try:
+            await self._run_apart_from_faults(executor, batch)
+        except ExecutorLostError as error:
+            _log.warning("Lost executor %s: %s", executor.id, error)
+            self._retry(batch, error)
+        except Exception as error:
+            self._fail(batch, error)
+            self._idle.append(executor)
+        else:
+            self._idle.append(executor)
+        del self._busy[executor]
+        self.queue.account(batch[0].runnable.org_id, time.monotonic_ns() - started)
+        self._dispatch()
+
+    async def _run_apart_from_faults(self, executor: RemoteExecutor, batch: list[Entry]) -> None:
+        """A bad index fails its whole batch. Halve that until the bad request fails alone."""
+        try:
+            await self._run(executor, batch)
+        except InputError as error:
+            if len(batch) == 1:
+                self._fail(batch, error)
+                return
+            metrics.split_batches.labels(self.device).inc()
+            await self._run_apart_from_faults(executor, batch[: len(batch) // 2])
+            await self._run_apart_from_faults(executor, batch[len(batch) // 2 :])
+
+    async def _run(self, executor: RemoteExecutor, entries: list[Entry]) -> None:
+        runnable = entries[0].runnable
+        batching = runnable.batching if len(entries) > 1 else None
+        inputs = batching.merge([e.inputs for e in entries]) if batching else entries[0].inputs
+        sent_ns = time.monotonic_ns()
+        ran = await executor.run(runnable.org_id, runnable.artifact, inputs)
+        parts = (
+            batching.split(ran.outputs, [e.sizes for e in entries]) if batching else [ran.outputs]
+        )
+        works = [entry.work for entry in entries]
+        batch = Batch(f"bat_{secrets.token_hex(12)}", len(entries), sum(works), ran.execution_ns)
+        metrics.batch_size.labels(self.device).observe(batch.size)
+        for entry, outputs, ns in zip(entries, parts, split(ran.execution_ns, works), strict=True):
+            if future := self._unanswered(entry):
+                queue_ns = sent_ns - entry.queued_ns + ran.lease_ns
+                share = Share(batch, entry.work, ns, queue_ns, ran.load_ns)
+                future.set_result(Answer(outputs, share))
+
+    def _retry(self, batch: Sequence[Entry], error: ExecutorLostError) -> None:
+        for entry in filter(self._unanswered, reversed(batch)):
+            entry.crashed()
+            if entry.crashes < _MOST_CRASHES:
+                self.queue.put(entry, first=True)
+            else:
+                self._fail([entry], error)
+
+    def _fail(self, entries: Sequence[Entry], error: Exception) -> None:
+        for future in filter(None, map(self._unanswered, entries)):
+            future.set_exception(error)
+
+    def _unanswered(self, entry: Entry) -> asyncio.Future[Answer] | None:
+        future = self._futures.get(entry)
+        return None if future is None or future.done() else future

@@ -1,0 +1,100 @@
+"""The scheduler as the gateway sees it: deploy a model, find it, run it."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from luminal.client.records import NewDeployment
+from luminal.ir import signature
+from luminal.ir.dtypes import Array
+from luminal_infra.database import Database
+from luminal_infra.errors import BadRequestError, ConflictError, UnavailableError
+from luminal_infra.lookup import CachedLookup
+from luminal_infra.settings import Settings
+from luminal_scheduler.builder import Builder
+from luminal_scheduler.deployments import Deployments
+from luminal_scheduler.devices import DEVICES
+from luminal_scheduler.dispatcher import Answer, Dispatcher
+from luminal_scheduler.graphs import Graphs, ServedGraph
+from luminal_scheduler.jobs import Jobs
+from luminal_scheduler.pool import Pool
+from luminal_scheduler.queueing import Runnable
+from luminal_scheduler.storage import Storage
+from luminal_scheduler.timing import SMALLEST_FULL_BATCH
+from luminal_scheduler.versions import Version
+
+
+@dataclass(frozen=True)
+class Model:
+    """A version that can answer. A request keeps its artifact, even if another is swapped in."""
+
+    version: Version
+    graph: ServedGraph
+    runnable: Runnable
+
+
+class Scheduler:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        """Starts the pools, so Ray must be running."""
+        self.storage = Storage(settings)
+        self.graphs = Graphs(database, self.storage)
+        self.deployments = Deployments(database)
+        self.dispatchers = {
+            name: Dispatcher(name, Pool(device, settings), settings)
+            for name, device in DEVICES.items()
+        }
+        self._settings = settings
+        self._jobs = Jobs(database)
+        self._models = CachedLookup(self._find)
+        self._builders = {
+            name: Builder(
+                DEVICES[name], self._jobs, self.graphs, dispatcher, settings, self._models.forget
+            )
+            for name, dispatcher in self.dispatchers.items()
+        }
+
+    @property
+    def ready(self) -> bool:
+        return all(dispatcher.executors for dispatcher in self.dispatchers.values())
+
+    async def work(self) -> None:
+        """Run until cancelled. Nothing is kept from before but what the database says."""
+        await asyncio.to_thread(self._jobs.resume)
+        async with asyncio.TaskGroup() as tasks:
+            for name, dispatcher in self.dispatchers.items():
+                tasks.create_task(dispatcher.watch())
+                tasks.create_task(self._builders[name].work())
+
+    async def deploy(self, org_id: int, wanted: NewDeployment) -> Version:
+        if wanted.budget > (most := self._settings.max_budget_seconds):
+            raise BadRequestError(f"This platform searches for {most:g} s at most; ask for less.")
+        version = await asyncio.to_thread(self.deployments.deploy, org_id, wanted)
+        self._builders[version.device].wake()
+        return version
+
+    async def model(self, org_id: int, reference: str) -> Model:
+        return await self._models((org_id, reference))
+
+    async def run(self, model: Model, parts: Sequence[Mapping[str, Array]]) -> list[Answer]:
+        """Run a request. Its parts queue one after another, so a large one blocks nobody."""
+        sizes = [signature.bind(model.graph.bundle.main, inputs) for inputs in parts]
+        dispatcher = self.dispatchers[model.version.device]
+        dispatcher.admit(model.version.org_id)
+        return [
+            await dispatcher.run(model.runnable, *part) for part in zip(parts, sizes, strict=True)
+        ]
+
+    def _find(self, key: tuple[int, str]) -> Model:
+        org_id, reference = key
+        version = self.deployments.get(org_id, reference)
+        if version.state == "failed":
+            raise ConflictError(
+                f"{reference} did not compile: {version.error}", code="model_failed"
+            )
+        if version.artifact is None:
+            raise UnavailableError(
+                f"{reference} is still compiling. Retry.", code="model_not_ready"
+            )
+        graph = self.graphs.served(org_id, version.graph.id)
+        batch_work = version.timing.batch_work if version.timing else SMALLEST_FULL_BATCH
+        return Model(version, graph, Runnable(org_id, version.artifact, graph.batching, batch_work))

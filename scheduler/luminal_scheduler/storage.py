@@ -1,0 +1,55 @@
+"""Graphs and artifacts in the object store, and their copies on this machine's disk.
+
+Every key starts with the organisation, so that equal content is never shared between two.
+"""
+
+import json
+import tempfile
+from pathlib import Path
+
+from luminal_executors import Artifact
+from luminal_infra.settings import Settings
+from luminal_infra.store import FolderStore
+
+
+class Storage:
+    def __init__(self, settings: Settings) -> None:
+        self._store = FolderStore(settings.store_folder)
+        self._cache = settings.cache_folder
+        self._scratch = settings.scratch_folder
+
+    def scratch(self) -> tempfile.TemporaryDirectory[str]:
+        """A folder on the store's file system, from which files move in without a copy."""
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True)
+
+    def put_graph(self, org_id: int, graph_id: str, file: Path) -> None:
+        self._store.put(f"{org_id}/graphs/{graph_id}.lmg", file)
+
+    def graph_file(self, org_id: int, graph_id: str) -> Path:
+        return self._cached(f"{org_id}/graphs/{graph_id}.lmg")
+
+    def put_artifact(self, org_id: int, folder: Path) -> str:
+        """Files go in by their content, so that two schedules share their equal weights."""
+        artifact = Artifact.open(folder)
+        for name, digest in artifact.files.items():
+            if not self._store.has(key := f"{org_id}/blobs/{digest}"):
+                self._store.put(key, folder / name)
+        with self.scratch() as scratch:
+            listing = Path(scratch) / "listing.json"
+            listing.write_text(json.dumps(dict(artifact.files)))
+            self._store.put(f"{org_id}/artifacts/{artifact.id}.json", listing)
+        return artifact.id
+
+    def artifact(self, org_id: int, artifact_id: str) -> Artifact:
+        key = f"{org_id}/artifacts/{artifact_id}"
+        folder = self._cache / key
+        for name, digest in json.loads(self._cached(f"{key}.json").read_bytes()).items():
+            if not (folder / name).exists():
+                self._store.get(f"{org_id}/blobs/{digest}", folder / name)
+        return Artifact.open(folder)
+
+    def _cached(self, key: str) -> Path:
+        if not (file := self._cache / key).exists():
+            self._store.get(key, file)
+        return file

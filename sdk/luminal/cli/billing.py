@@ -1,0 +1,163 @@
+"""What was used, and what it cost."""
+
+from datetime import datetime
+from decimal import Decimal, DecimalException
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from luminal.cli.options import Json, Org
+from luminal.cli.output import dollars, duration, say, show, show_json, show_table
+
+if TYPE_CHECKING:
+    from luminal.client.records import Receipt
+
+app = typer.Typer()
+prices = typer.Typer()
+app.add_typer(prices, name="prices")
+
+
+class Grouping(StrEnum):
+    MODEL = "model"
+    KEY = "key"
+    DEVICE = "device"
+    DAY = "day"
+
+
+@app.command()
+def usage(
+    by: Grouping = Grouping.MODEL,
+    start: Annotated[datetime | None, typer.Option(metavar="DATE", help="In UTC.")] = None,
+    end: Annotated[datetime | None, typer.Option(metavar="DATE", help="Excluded.")] = None,
+    org: Org = None,
+    as_json: Json = False,
+) -> None:
+    """Show requests, execution time and charges, by default of this month."""
+    from luminal.client import Client
+
+    with Client() as client:
+        found = client.usage(start=start, end=end, org=org)
+    if as_json:
+        show_json(found)
+        return
+    show(f"{found.org}, from {found.start:%Y-%m-%d %H:%M} up to {found.end:%Y-%m-%d %H:%M} UTC\n")
+    lines = [*((group.name, group) for group in found.groups[by.value]), ("total", found)]
+    show_table(
+        (by.upper(), "REQUESTS", "FAILED", "EXECUTION", "CHARGE"),
+        (
+            (
+                name,
+                t.requests,
+                t.failed_requests,
+                duration(t.execution_ns),
+                dollars(t.charge_nanousd),
+            )
+            for name, t in lines
+        ),
+    )
+
+
+@app.command()
+def requests(
+    request_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="X-Request-Id.")] = None,
+    model: str | None = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Only those that failed.")] = False,
+    limit: Annotated[int, typer.Option(min=1, max=1000)] = 20,
+    before: Annotated[str | None, typer.Option(metavar="ID", help="Go on after this one.")] = None,
+    org: Org = None,
+    as_json: Json = False,
+) -> None:
+    """List the newest requests, or show one's receipt."""
+    from luminal.client import Client
+
+    with Client() as client:
+        if request_id is not None:
+            (show_json if as_json else _show_receipt)(client.receipt(request_id, org=org))
+            return
+        found = client.requests(
+            model=model, failed=failed or None, before=before, limit=limit, org=org
+        )
+    if as_json:
+        show_json(found)
+        return
+    show_table(
+        ("ID", "TIME (UTC)", "MODEL", "BATCH", "EXECUTION", "CHARGE", "STATUS"),
+        (
+            (
+                r.id,
+                f"{r.created_at:%Y-%m-%d %H:%M:%S}",
+                f"{r.model}@{r.version}",
+                r.batch_size,
+                duration(r.execution_ns),
+                dollars(r.charge_nanousd),
+                r.error or r.status,
+            )
+            for r in found
+        ),
+        empty="No requests.",
+    )
+
+
+@prices.callback(invoke_without_command=True)
+def list_prices(context: typer.Context, as_json: Json = False) -> None:
+    """Show the price of a second of each device."""
+    if context.invoked_subcommand:
+        return
+    from luminal.client import Client
+
+    with Client() as client:
+        found = client.prices()
+    if as_json:
+        show_json(found)
+        return
+    show_table(
+        ("DEVICE", "PER SECOND", "PER HOUR", "VERSION"),
+        (
+            (
+                p.device,
+                dollars(p.nanousd_per_second),
+                dollars(p.nanousd_per_second * 3600),
+                p.version,
+            )
+            for p in found
+        ),
+    )
+
+
+@prices.command("set")
+def set_price(device: str, usd_per_second: str, as_json: Json = False) -> None:
+    """Set a device's price from now on. For the operator."""
+    from luminal.client import Client
+
+    nanousd = _nanousd(usd_per_second)
+    with Client() as client:
+        price = client.set_price(device, nanousd)
+    say(f"A second of {price.device} now costs {dollars(price.nanousd_per_second)}.")
+    if as_json:
+        show_json(price)
+
+
+def _nanousd(usd: str) -> int:
+    try:
+        amount = Decimal(usd.removeprefix("$")).scaleb(9)
+        if 0 <= amount < 2**63 and amount == int(amount):
+            return int(amount)
+    except DecimalException:
+        pass
+    raise typer.BadParameter(f"{usd!r} is not an amount in dollars with at most nine decimals.")
+
+
+def _show_receipt(r: "Receipt") -> None:
+    share = f"{r.work} of {r.batch_work} units of work in {duration(r.batch_execution_ns)}"
+    rate = f"{dollars(r.nanousd_per_second)} per second, price version {r.price_version}"
+    facts = {
+        "Request": f"{r.id} at {r.created_at:%Y-%m-%d %H:%M:%S} UTC",
+        "Model": f"{r.model}@{r.version} on {r.device}, artifact {r.artifact[:16]}",
+        "Status": f"{r.status}: {r.error}" if r.error else r.status,
+        "Queue": f"{duration(r.queue_ns)} (free)",
+        "Load": f"{duration(r.load_ns)} (free)",
+        "Execution": f"{duration(r.execution_ns)} ({share}, batch of {r.batch_size})",
+        "Charge": f"{dollars(r.charge_nanousd)} ({rate})",
+    }
+    show_table((), facts.items())

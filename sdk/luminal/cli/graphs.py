@@ -1,0 +1,68 @@
+"""Commands that need no platform."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from luminal import server
+from luminal.cli.options import Budget, Json, Precision, PrecisionChoice, Source, seconds
+from luminal.cli.output import progress, show, show_json
+from luminal.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def export(
+    source: Source,
+    output: Annotated[Path, typer.Option("--output", "-o")] = Path("graph.lmg"),
+    weights: Annotated[
+        str | None, typer.Option(metavar="f32|bf16|f16|q8|q4", help="[default: as stored]")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Turn a model into a .lmg file: its graph, its weights and its tokenizer."""
+    from luminal import lmg
+    from luminal.ir.signature import describe
+    from luminal.sources import load_bundle
+
+    with progress() as report:
+        report("export", 0, source)
+        bundle = load_bundle(source, weights)
+        lmg.write(bundle, output)
+    size, task = output.stat().st_size, bundle.task.kind
+    if as_json:
+        found = {"path": str(output), "size": size, "name": bundle.name, "task": task}
+        show_json(found | {"signature": describe(bundle.main)})
+    else:
+        show(f"Wrote {output}: {task} model, {size / 1e6:.1f} MB.")
+
+
+@app.command("compile")
+def compile_locally(
+    source: Source,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A new or empty folder.")],
+    device: str = "cpu",
+    budget: Budget = "60s",
+    precision: Precision = PrecisionChoice.EXACT,
+    as_json: Json = False,
+) -> None:
+    """Compile a graph on this machine, with no platform."""
+    from luminal.sources import load_bundle
+
+    options = server.compiler.Options(device, seconds(budget), precision.value)
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise InputError(f"{output} is not an empty folder; choose another, or remove it.")
+    with progress() as report:
+        artifact = server.compiler.compile_program(
+            load_bundle(source).main,
+            output,
+            options,
+            progress=lambda step: report(step.stage, step.fraction, step.detail),
+        )
+    if as_json:
+        found = {"path": str(output), "artifact": artifact.id, "device": device}
+        show_json(found | {"size": artifact.nbytes})
+    else:
+        show(f"Wrote the artifact {artifact.id} to {output} ({artifact.nbytes / 1e6:.1f} MB).")

@@ -1,0 +1,35 @@
+"""Options that several commands share."""
+
+import math
+import re
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+class PrecisionChoice(StrEnum):
+    EXACT = "exact"
+    FAST = "fast"
+
+
+def seconds(text: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)(ms|s|m|h)?", text.strip())
+    if match is None or not math.isfinite(float(match[1])):
+        raise typer.BadParameter(f"{text!r} is not a duration; write 0, 45s, 5m or 1h.")
+    return float(match[1]) * _UNITS[match[2] or "s"]
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+Source = Annotated[
+    str, typer.Argument(metavar="SOURCE", help="A .lmg file, a model folder or hf:ORG/NAME[@REV].")
+]
+Budget = Annotated[
+    str, typer.Option(metavar="TIME", help="How long to search. 0 takes the default schedule.")
+]
+Precision = Annotated[
+    PrecisionChoice, typer.Option(help="fast lets the search try narrower arithmetic.")
+]
+Org = Annotated[str | None, typer.Option(help="Another organisation, for the operator.")]

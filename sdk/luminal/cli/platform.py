@@ -1,0 +1,129 @@
+"""Running a platform, and pointing the client at one."""
+
+import os
+import shlex
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from luminal import server
+from luminal.cli.options import Json
+from luminal.cli.output import say, show, show_json, show_table
+
+app = typer.Typer()
+
+
+@app.command()
+def up(
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="[default: 8443]")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Return when it is ready.")] = False,
+    no_tls: Annotated[bool, typer.Option("--no-tls", help="Plain HTTP.")] = False,
+    host: Annotated[str | None, typer.Option(help="[default: 127.0.0.1]")] = None,
+    public_url: Annotated[str | None, typer.Option(help="The URL that others use.")] = None,
+    cert: Annotated[Path | None, typer.Option(help="Your own PEM certificate.")] = None,
+    key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
+    allow_origin: Annotated[
+        list[str] | None, typer.Option(help="A web origin that may call the API. Repeatable.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Start the whole platform on this machine."""
+    settings = server.platform.Settings.load(
+        port=port,
+        host=host,
+        tls=False if no_tls else None,
+        public_url=public_url,
+        tls_cert=cert,
+        tls_key=key,
+        allow_origins=allow_origin or None,
+    )
+
+    def announce(running: "server.platform.Running") -> None:
+        say(f"Luminal is up at {running.url}, and you are logged in. Its log is {running.log}.")
+        say(
+            f"Next: luminal deploy SOURCE. Stop it with {'`luminal down`' if detach else 'Ctrl-C'}."
+        )
+        if as_json:
+            show_json(asdict(running))
+
+    say("Starting Luminal...")
+    if detach:
+        announce(server.platform.start(settings))
+    else:
+        server.platform.run(settings, announce)
+        say("Stopped.")
+
+
+@app.command()
+def down(as_json: Json = False) -> None:
+    """Stop the platform on this machine. Its models and its ledger stay."""
+    stopped = server.platform.stop(server.platform.Settings.load())
+    say("Stopped." if stopped else "Luminal was not running.")
+    if as_json:
+        show_json({"stopped": stopped})
+
+
+@app.command()
+def login(
+    url: str,
+    ca_bundle: Annotated[
+        Path | None, typer.Option(help="The certificate of a platform that made its own.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Point the client at a platform. The key comes from LUMINAL_API_KEY, stdin or a prompt."""
+    from luminal.client import Client
+    from luminal.client.login import save_login, saved_logins
+
+    saved = saved_logins().by_url.get(url.rstrip("/"))
+    if not (api_key := os.environ.get("LUMINAL_API_KEY")):
+        if sys.stdin.isatty():
+            question = "API key (leave empty to keep the saved one)" if saved else "API key"
+            default = "" if saved else None
+            api_key = typer.prompt(question, default, hide_input=True, show_default=False, err=True)
+        else:
+            api_key = sys.stdin.readline().strip()
+    with Client(url, api_key, ca_bundle=ca_bundle) as client:
+        found = client.status()
+    save_login(client.login)
+    say(f"Logged in to {client.login.url} as {found.org}, with the role {found.role}.")
+    if as_json:
+        show_json({"url": client.login.url, "org": found.org, "role": found.role})
+
+
+@app.command()
+def env(as_json: Json = False) -> None:
+    """Print the login as shell exports. Use: eval "$(luminal env)"."""
+    from luminal.client.login import environment, find_login
+
+    variables = environment(find_login())
+    if as_json:
+        show_json(variables)
+    else:
+        print("\n".join(f"export {name}={shlex.quote(text)}" for name, text in variables.items()))
+
+
+@app.command()
+def status(
+    name: Annotated[str | None, typer.Argument(help="A model, as NAME or NAME@VERSION.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show the platform, or one model."""
+    from luminal.cli.summary import show_deployment
+    from luminal.client import Client
+
+    with Client() as client:
+        if name is not None:
+            (show_json if as_json else show_deployment)(client.model(name))
+            return
+        found = client.status()
+    if as_json:
+        show_json(found)
+        return
+    show(f"Luminal {found.version} at {found.url} is {'ready' if found.ready else 'not ready'}.")
+    show(f"You are {found.org}, with the role {found.role}.\n")
+    pools = ((pool.device, pool.executors, pool.queued_requests) for pool in found.pools)
+    show_table(("DEVICE", "EXECUTORS", "QUEUED"), pools)

@@ -1,0 +1,79 @@
+"""A deployment as a person reads it: where it is, what it costs, how to call it."""
+
+import json
+import math
+import shlex
+
+from luminal.cli.output import dollars, duration, show, show_table
+from luminal.client.records import Deployment, Quote, Rate, TensorSpec
+from luminal.client.tensors import DATATYPES
+from luminal.ir.dtypes import DType
+
+_STATES = {
+    "compiling": "is compiling",
+    "optimizing": "answers requests, while the search goes on",
+    "ready": "is ready",
+    "failed": "failed to compile",
+}
+_MOST_VALUES_TO_PASTE = 64
+
+
+def show_deployment(deployment: Deployment) -> None:
+    graph = deployment.graph
+    schedule = f"searched for {deployment.budget:g} s" if deployment.budget else "default schedule"
+    facts = {
+        "URL": deployment.url,
+        "Signature": graph.signature,
+        "Device": f"{deployment.device}, {deployment.precision} precision",
+        "Artifact": deployment.artifact and f"{deployment.artifact[:16]}, {schedule}",
+        "Not batched": graph.not_batched_because,
+        "Error": deployment.error,
+        **(_prices(deployment.quote) if deployment.quote else {}),
+    }
+    show(f"{deployment.reference} {_STATES[deployment.state]}.\n")
+    show_table((), ((f"  {label}", fact) for label, fact in facts.items() if fact))
+    if deployment.state != "failed":
+        show(f'\nTry it:\n\n  eval "$(luminal env)"\n  {_sample_call(deployment)}')
+
+
+def _prices(quote: Quote) -> dict[str, str]:
+    def wording(rate: Rate) -> str:
+        cost = dollars(rate.charge_nanousd * 1000)
+        return f"{cost} per 1,000 requests ({duration(rate.execution_ns)} each)"
+
+    prices = {
+        "Timed with": ", ".join(f"{name} = {size}" for name, size in quote.sizes.items()),
+        "Alone": wording(quote.alone),
+    }
+    if quote.batched:
+        prices[f"In a batch of {quote.batched.batch_size}"] = wording(quote.batched)
+    return prices
+
+
+def _sample_call(deployment: Deployment) -> str:
+    if deployment.graph.task == "embedding":
+        return _curl(deployment.url, {"model": deployment.name, "input": "Hello world"})
+    sizes = deployment.quote.sizes if deployment.quote else {}
+    specs = deployment.graph.signature.inputs
+    shapes = [[sizes.get(n, 1) if isinstance(n, str) else n for n in s.shape] for s in specs]
+    if sum(map(math.prod, shapes)) <= _MOST_VALUES_TO_PASTE:
+        return _curl(deployment.url, {"inputs": list(map(_zeros, specs, shapes))})
+    arrays = ", ".join(
+        f"{json.dumps(spec.name)}: np.zeros({shape}, {json.dumps(spec.dtype)})"
+        for spec, shape in zip(specs, shapes, strict=True)
+    )
+    call = f"lm.Client().infer({json.dumps(deployment.name)}, {{{arrays}}})"
+    return f"python -c {shlex.quote(f'import luminal as lm, numpy as np; print({call})')}"
+
+
+def _zeros(spec: TensorSpec, shape: list[int]) -> dict[str, object]:
+    dtype = DType(spec.dtype)
+    data = [False if dtype is DType.BOOL else 0] * math.prod(shape)
+    return {"name": spec.name, "datatype": DATATYPES[dtype], "shape": shape, "data": data}
+
+
+def _curl(url: str, body: object) -> str:
+    return (
+        f'curl {shlex.quote(url)} -H "Authorization: Bearer $LUMINAL_API_KEY" \\\n'
+        f"    -d {shlex.quote(json.dumps(body))}"
+    )

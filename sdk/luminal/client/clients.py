@@ -1,0 +1,223 @@
+"""The two drivers of the operations: one blocks, one awaits."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import closing, contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar
+
+import httpx
+
+from luminal.client import deploying, operations
+from luminal.client.endpoints import AsyncEndpoint, Endpoint
+from luminal.client.login import Login, LoginError, find_login
+from luminal.client.records import Deployment
+from luminal.client.steps import Call, Step, Steps, UnreachableError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Pending: TypeAlias = Coroutine[Any, Any, T]
+
+
+def _method(operation: Callable[P, Steps[T]]) -> Callable[Concatenate[Client, P], T]:
+    @wraps(operation, assigned=("__name__", "__doc__"))
+    def method(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with closing(operation(*args, **kwargs)) as steps:
+            result = None
+            try:
+                while True:
+                    result = self._perform(steps.send(result))
+            except StopIteration as end:
+                value: T = end.value
+                return value
+
+    return _with_self(method)
+
+
+def _async_method(
+    operation: Callable[P, Steps[T]],
+) -> Callable[Concatenate[AsyncClient, P], Pending[T]]:
+    @wraps(operation, assigned=("__name__", "__doc__"))
+    async def method(self: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with closing(operation(*args, **kwargs)) as steps:
+            result = None
+            try:
+                while True:
+                    result = await self._perform(steps.send(result))
+            except StopIteration as end:
+                value: T = end.value
+                return value
+
+    return _with_self(method)
+
+
+def _endpoint(
+    operation: Callable[P, Steps[Deployment]],
+) -> Callable[Concatenate[Client, P], Endpoint]:
+    run = _method(operation)
+
+    @wraps(run)
+    def method(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> Endpoint:
+        return Endpoint.of(run(self, *args, **kwargs), self)
+
+    return method
+
+
+def _async_endpoint(
+    operation: Callable[P, Steps[Deployment]],
+) -> Callable[Concatenate[AsyncClient, P], Pending[AsyncEndpoint]]:
+    run = _async_method(operation)
+
+    @wraps(run)
+    async def method(self: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> AsyncEndpoint:
+        return AsyncEndpoint.of(await run(self, *args, **kwargs), self)
+
+    return method
+
+
+def _with_self(method: T) -> T:
+    """Make `help` show the operation's parameters after a `self`, which binding then drops."""
+    signature = inspect.signature(method)  # type: ignore[arg-type]
+    first = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    signature = inspect.Signature([first, *signature.parameters.values()])
+    method.__signature__ = signature  # type: ignore[attr-defined]
+    return method
+
+
+class Client:
+    """A connection to a platform. Arguments override `LUMINAL_*` and the saved login."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        ca_bundle: str | Path | None = None,
+        timeout: float = 600,
+    ) -> None:
+        self.login = find_login(url, api_key, ca_bundle)
+        self._http = httpx.Client(**_http_options(self.login, timeout))
+
+    deploy = _endpoint(deploying.deploy)
+    model = _endpoint(operations.model)
+    models = _method(operations.models)
+    infer = _method(operations.infer)
+    embed = _method(operations.embed)
+    status = _method(operations.status)
+    receipt = _method(operations.receipt)
+    requests = _method(operations.requests)
+    usage = _method(operations.usage)
+    prices = _method(operations.prices)
+    set_price = _method(operations.set_price)
+    keys = _method(operations.keys)
+    create_key = _method(operations.create_key)
+    revoke_key = _method(operations.revoke_key)
+    orgs = _method(operations.orgs)
+    create_org = _method(operations.create_org)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _perform(self, step: Step) -> Any:
+        if not isinstance(step, Call):
+            return step()
+        with _reaching(self.login):
+            return self._http.request(**_request_options(step), content=step.content)
+
+
+class AsyncClient:
+    """A `Client` whose methods are awaited."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        ca_bundle: str | Path | None = None,
+        timeout: float = 600,
+    ) -> None:
+        self.login = find_login(url, api_key, ca_bundle)
+        self._http = httpx.AsyncClient(**_http_options(self.login, timeout))
+
+    deploy = _async_endpoint(deploying.deploy)
+    model = _async_endpoint(operations.model)
+    models = _async_method(operations.models)
+    infer = _async_method(operations.infer)
+    embed = _async_method(operations.embed)
+    status = _async_method(operations.status)
+    receipt = _async_method(operations.receipt)
+    requests = _async_method(operations.requests)
+    usage = _async_method(operations.usage)
+    prices = _async_method(operations.prices)
+    set_price = _async_method(operations.set_price)
+    keys = _async_method(operations.keys)
+    create_key = _async_method(operations.create_key)
+    revoke_key = _async_method(operations.revoke_key)
+    orgs = _async_method(operations.orgs)
+    create_org = _async_method(operations.create_org)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _perform(self, step: Step) -> Any:
+        if not isinstance(step, Call):
+            return await asyncio.to_thread(step)
+        content = (
+            _off_the_loop(step.content) if isinstance(step.content, Iterator) else step.content
+        )
+        with _reaching(self.login):
+            return await self._http.request(**_request_options(step), content=content)
+
+
+def _http_options(login: Login, timeout: float) -> dict[str, Any]:
+    try:
+        url = httpx.URL(login.url)
+    except httpx.InvalidURL as error:
+        raise LoginError(f"{login.url!r} is not a platform's URL: {error}.") from None
+    local = url.host in ("localhost", "127.0.0.1", "::1")
+    return {
+        "base_url": url,
+        "headers": {"Authorization": f"Bearer {login.api_key}", "Accept-Encoding": "identity"},
+        "verify": login.ssl_context(),
+        "timeout": httpx.Timeout(timeout, connect=min(timeout, 10)),
+        "mounts": {f"all://{url.netloc.decode()}": None} if local else None,  # Never by a proxy.
+    }
+
+
+def _request_options(call: Call) -> dict[str, Any]:
+    return {"method": call.method, "url": call.path, "params": call.params, "headers": call.headers}
+
+
+async def _off_the_loop(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    while chunk := await asyncio.to_thread(next, chunks, b""):
+        yield chunk
+
+
+@contextmanager
+def _reaching(login: Login) -> Iterator[None]:
+    try:
+        yield
+    except httpx.TransportError as error:
+        fix = (
+            "Trust its certificate with `luminal login URL --ca-bundle FILE`."
+            if "CERTIFICATE_VERIFY_FAILED" in str(error)
+            else "Start it with `luminal up`, or point at another with `luminal login URL`."
+        )
+        cause = str(error) or type(error).__name__
+        raise UnreachableError(f"No answer from {login.url} ({cause}). {fix}") from error

@@ -1,0 +1,114 @@
+"""From a source to a live model: export, upload, deploy, wait."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+
+from luminal.client import operations
+from luminal.client import records as r
+from luminal.client.steps import ApiError, Call, Steps, blocking, fetch, parse, send
+from luminal.errors import CompileError, InputError
+
+if TYPE_CHECKING:
+    from luminal import Graph
+
+Wait: TypeAlias = Literal["optimized", "live", "none"]
+Report: TypeAlias = Callable[[r.Progress], object]
+
+_CHUNK_BYTES = 2**20
+_POLL_SECONDS = {"compiling": 0.2, "optimizing": 1.0}
+
+
+def deploy(
+    source: str | os.PathLike[str] | Graph,
+    name: str | None = None,
+    *,
+    device: str | None = None,
+    budget: float = 60,
+    precision: r.Precision = "exact",
+    replace: bool = False,
+    wait: Wait = "optimized",
+    progress: Report | None = None,
+) -> Steps[r.Deployment]:
+    """Deploy a graph, a .lmg file, a model folder or `hf:ORG/NAME`. A repeat changes nothing."""
+    if wait not in get_args(Wait):
+        raise InputError(f"Cannot wait for {wait!r}; use one of {', '.join(get_args(Wait))}.")
+    report = progress or (lambda _: None)
+    options = {"device": device, "budget": budget, "precision": precision, "replace": replace}
+    wanted = operations.order(r.NewDeployment, name="", graph="", **options)
+    yield from operations.status()  # A bad login should show before a long export, not after.
+    with tempfile.TemporaryDirectory(prefix="luminal-") as scratch:
+        file = yield from blocking(partial(_as_file, source, Path(scratch), report))
+        graph = yield from _upload(file, report)
+    name = _default_name(graph, source) if name is None else name
+    wanted = wanted.model_copy(update={"name": name, "graph": graph.id})
+    deployment = yield from fetch(r.Deployment, "POST", "/api/deployments", wanted)
+    awaited = {"optimized": ("compiling", "optimizing"), "live": ("compiling",), "none": ()}[wait]
+    while deployment.state in awaited:
+        report(deployment.progress or r.Progress(stage="queue", fraction=0))
+        yield partial(time.sleep, _POLL_SECONDS[deployment.state])
+        deployment = yield from operations.model(deployment.reference)
+    if deployment.state == "failed":
+        raise CompileError(f"{deployment.reference} did not compile: {deployment.error}")
+    if deployment.error and wait == "optimized" and budget > deployment.budget:
+        raise CompileError(
+            f"{deployment.reference} answers requests, but its search failed: {deployment.error}"
+        )
+    return deployment
+
+
+def _as_file(source: str | os.PathLike[str] | Graph, scratch: Path, report: Report) -> Path:
+    from luminal import lmg, sources
+
+    if not isinstance(source, str | os.PathLike):
+        bundle = source.bundle()
+    elif (path := Path(source)).suffix == ".lmg" and path.is_file():
+        return path
+    else:
+        report(r.Progress(stage="export", fraction=0, detail=os.fspath(source)))
+        bundle = sources.load_bundle(os.fspath(source))
+    lmg.write(bundle, scratch / "graph.lmg")
+    return scratch / "graph.lmg"
+
+
+def _upload(file: Path, report: Report) -> Steps[r.StoredGraph]:
+    digest = yield from blocking(partial(_sha256, file))
+    try:
+        return (yield from fetch(r.StoredGraph, "GET", f"/api/graphs/{digest}"))
+    except ApiError as error:
+        if error.status != 404:
+            raise
+    size = file.stat().st_size
+    headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
+    upload = Call("POST", "/api/graphs", headers=headers, content=_chunks(file, size, report))
+    return parse(r.StoredGraph, (yield from send(upload)))
+
+
+def _sha256(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _chunks(file: Path, size: int, report: Report) -> Iterator[bytes]:
+    with file.open("rb") as stream:
+        while chunk := stream.read(_CHUNK_BYTES):
+            yield chunk
+            done = stream.tell()
+            detail = f"{done / 1e6:.0f} of {size / 1e6:.0f} MB"
+            report(r.Progress(stage="upload", fraction=done / size, detail=detail))
+
+
+def _default_name(graph: r.StoredGraph, source: object) -> str:
+    stem = Path(source).stem if isinstance(source, str | os.PathLike) else ""
+    wording = (graph.name or stem).rpartition("/")[2]
+    if not (name := re.sub(r"[^A-Za-z0-9._-]+", "-", wording).strip("._-")[:100]):
+        raise InputError("This graph has no name of its own; give the deployment one.")
+    return name

@@ -1,0 +1,74 @@
+"""A deployment that can be called."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from luminal.client.operations import Outputs
+from luminal.client.records import Deployment
+from luminal.errors import InputError
+from luminal.ir.dtypes import Array, DType
+
+if TYPE_CHECKING:
+    from luminal.client.clients import AsyncClient, Client
+
+
+class Endpoint(Deployment):
+    """Calls go to this very version, whatever is deployed under its name later."""
+
+    _client: Client
+
+    @classmethod
+    def of(cls, deployment: Deployment, client: Client) -> Self:
+        endpoint = cls.model_construct(**dict(deployment))
+        endpoint._client = client
+        return endpoint
+
+    def infer(
+        self, inputs: Mapping[str, ArrayLike], *, idempotency_key: str | None = None
+    ) -> Outputs:
+        """Run the graph. Python numbers and lists take the dtypes that it expects."""
+        typed = _typed(self, inputs)
+        return self._client.infer(self.reference, typed, idempotency_key=idempotency_key)
+
+    def embed(self, texts: str | Sequence[str]) -> Array:
+        return self._client.embed(self.reference, texts)
+
+
+class AsyncEndpoint(Deployment):
+    """An `Endpoint` of an `AsyncClient`."""
+
+    _client: AsyncClient
+
+    @classmethod
+    def of(cls, deployment: Deployment, client: AsyncClient) -> Self:
+        endpoint = cls.model_construct(**dict(deployment))
+        endpoint._client = client
+        return endpoint
+
+    async def infer(
+        self, inputs: Mapping[str, ArrayLike], *, idempotency_key: str | None = None
+    ) -> Outputs:
+        typed = _typed(self, inputs)
+        return await self._client.infer(self.reference, typed, idempotency_key=idempotency_key)
+
+    async def embed(self, texts: str | Sequence[str]) -> Array:
+        return await self._client.embed(self.reference, texts)
+
+
+def _typed(deployment: Deployment, inputs: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
+    typed = dict(inputs)
+    for spec in deployment.graph.signature.inputs:
+        if isinstance(value := inputs.get(spec.name), list | tuple | int | float):
+            dtype = DType(spec.dtype)
+            try:
+                typed[spec.name] = array = np.array(value, dtype.numpy)
+            except (ValueError, TypeError, OverflowError) as error:
+                raise InputError(f"Input {spec.name!r} is no {dtype} tensor: {error}") from None
+            if not dtype.is_float and not np.array_equal(array, value):
+                raise InputError(f"Input {spec.name!r} has values that {dtype} cannot hold.")
+    return typed

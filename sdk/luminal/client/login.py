@@ -1,0 +1,130 @@
+"""Which platform a client talks to, and with what key."""
+
+import os
+import re
+import ssl
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import certifi
+from pydantic import BaseModel, ValidationError
+
+from luminal.errors import LuminalError
+
+
+class LoginError(LuminalError):
+    """There is no usable address, key or certificate."""
+
+
+@dataclass(frozen=True)
+class Login:
+    url: str
+    api_key: str = field(repr=False)
+    ca_bundle: Path | None = None
+    """Certificates to trust in place of the public roots."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"https?://[^/\s]+(/\S*)?", self.url):
+            raise LoginError(
+                f"{self.url!r} is not a platform's URL; write it as https://host:port."
+            )
+        if not re.fullmatch(r"[!-~]+", self.api_key):
+            raise LoginError("The API key has spaces or unusual characters; copy it again.")
+
+    def ssl_context(self) -> ssl.SSLContext | bool:
+        if self.ca_bundle is None:
+            return True
+        try:
+            return ssl.create_default_context(cafile=self.ca_bundle)
+        except OSError as error:
+            raise LoginError(
+                f"Cannot read certificates from {self.ca_bundle}: {error.strerror}. "
+                "Correct LUMINAL_CA_BUNDLE, or log in again."
+            ) from None
+
+
+class Logins(BaseModel):
+    """Every saved login, so that moving between platforms loses no key."""
+
+    current: str | None = None
+    by_url: dict[str, Login] = {}
+
+
+def luminal_home() -> Path:
+    return Path(os.environ.get("LUMINAL_HOME") or "~/.luminal").expanduser().absolute()
+
+
+def saved_logins(home: Path | None = None) -> Logins:
+    file = (home or luminal_home()) / "logins.json"
+    try:
+        return Logins.model_validate_json(file.read_bytes())
+    except FileNotFoundError:
+        return Logins()
+    except ValidationError:
+        raise LoginError(f"{file} is damaged. Move it away and log in again.") from None
+
+
+def save_login(login: Login, home: Path | None = None) -> None:
+    home = home or luminal_home()
+    logins = Logins(current=login.url, by_url={**saved_logins(home).by_url, login.url: login})
+    write_private(home / "logins.json", logins.model_dump_json(indent=2).encode())
+
+
+def find_login(
+    url: str | None = None, api_key: str | None = None, ca_bundle: str | Path | None = None
+) -> Login:
+    """Arguments override the environment, which overrides the saved login.
+
+    A saved key is only ever sent to the URL that it was saved for.
+    """
+    logins = saved_logins()
+    url = (url or os.environ.get("LUMINAL_URL") or logins.current or "").rstrip("/")
+    if not url:
+        raise LoginError(
+            "Not logged in. Start a platform with `luminal up`, or run `luminal login URL`."
+        )
+    saved = logins.by_url.get(url)
+    api_key = api_key or os.environ.get("LUMINAL_API_KEY") or (saved.api_key if saved else None)
+    if not api_key:
+        raise LoginError(f"No API key for {url}. Run `luminal login {url}` or set LUMINAL_API_KEY.")
+    trusted = ca_bundle or os.environ.get("LUMINAL_CA_BUNDLE") or (saved and saved.ca_bundle)
+    return Login(url, api_key.strip(), Path(trusted).absolute() if trusted else None)
+
+
+def environment(login: Login) -> dict[str, str]:
+    """The variables with which unconfigured clients reach the platform."""
+    variables = {
+        "LUMINAL_URL": login.url,
+        "LUMINAL_API_KEY": login.api_key,
+        "LUMINAL_CA_BUNDLE": str(login.ca_bundle or ""),
+        "OPENAI_BASE_URL": f"{login.url}/v1",
+        "OPENAI_API_KEY": login.api_key,
+    }
+    if login.ca_bundle is not None:
+        readers = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+        variables |= dict.fromkeys(readers, str(_roots_with(login.ca_bundle)))
+    return variables
+
+
+def write_private(file: Path, content: bytes) -> None:
+    """Replace a file at once with one that only this user can read."""
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as partial:
+        partial.write(content)
+        partial.flush()
+        os.fsync(partial.fileno())
+    Path(partial.name).replace(file)
+
+
+def _roots_with(ours: Path) -> Path:
+    """These variables replace what a program trusts, so keep all that it trusted before."""
+    system = ssl.get_default_verify_paths()
+    sources = [
+        Path(file) for file in (certifi.where(), system.openssl_cafile, system.cafile) if file
+    ]
+    text = b"".join(file.read_bytes() for file in sources if file.is_file()) + ours.read_bytes()
+    certificates = re.findall(rb"(?s)-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", text)
+    bundle = luminal_home() / "ca-bundle.pem"
+    write_private(bundle, b"\n".join(dict.fromkeys(certificates)) + b"\n")
+    return bundle

@@ -1,0 +1,147 @@
+"""What a client can ask of the platform, apart from deploying."""
+
+import base64
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import ValidationError
+
+from luminal.client import records as r
+from luminal.client import tensors
+from luminal.client.steps import Call, Steps, fetch, send
+from luminal.errors import InputError
+from luminal.ir.dtypes import Array
+
+OrderT = TypeVar("OrderT", bound=r.Order)
+
+
+class Outputs(dict[str, Array]):
+    """A model's outputs by name, and the id of the request's receipt."""
+
+    request_id: str
+
+
+def infer(
+    model: str, inputs: Mapping[str, ArrayLike], *, idempotency_key: str | None = None
+) -> Steps[Outputs]:
+    """Run `model` (NAME or NAME@VERSION) on tensors that have its dtypes."""
+    body, length = tensors.encode_request({name: np.asarray(x) for name, x in inputs.items()})
+    headers = {tensors.HEADER_LENGTH: str(length), **_once(idempotency_key)}
+    path = f"/v2/models/{segment(model)}/infer"
+    response = yield from send(Call("POST", path, headers=headers, content=body))
+    length = int(response.headers.get(tensors.HEADER_LENGTH, len(response.content)))
+    outputs = Outputs(tensors.decode_response(response.content, length))
+    outputs.request_id = response.headers["X-Request-Id"]
+    return outputs
+
+
+def embed(
+    model: str, texts: str | Sequence[str], *, idempotency_key: str | None = None
+) -> Steps[Array]:
+    """One row per text, or one vector for a single string."""
+    many = [texts] if isinstance(texts, str) else list(texts)
+    body = json.dumps({"model": model, "input": many, "encoding_format": "base64"}).encode()
+    headers = {"Content-Type": "application/json", **_once(idempotency_key)}
+    response = yield from send(Call("POST", "/v1/embeddings", headers=headers, content=body))
+    rows = (base64.b64decode(item["embedding"]) for item in response.json()["data"])
+    vectors = np.stack([np.frombuffer(row, "<f4") for row in rows])
+    return vectors[0] if isinstance(texts, str) else vectors
+
+
+def status() -> Steps[r.Status]:
+    return fetch(r.Status, "GET", "/api/status")
+
+
+def models() -> Steps[list[r.Deployment]]:
+    """Each name's live version, or its newest if none is live."""
+    return fetch(list[r.Deployment], "GET", "/api/deployments")
+
+
+def model(name: str) -> Steps[r.Deployment]:
+    """A deployment by NAME or NAME@VERSION."""
+    return fetch(r.Deployment, "GET", f"/api/deployments/{segment(name)}")
+
+
+def receipt(request_id: str, *, org: str | None = None) -> Steps[r.Receipt]:
+    return fetch(r.Receipt, "GET", f"/api/requests/{segment(request_id)}", org=org)
+
+
+def requests(
+    *,
+    model: str | None = None,
+    failed: bool | None = None,
+    before: str | None = None,
+    limit: int = 20,
+    org: str | None = None,
+) -> Steps[list[r.Receipt]]:
+    """Receipts, newest first. For the next page, pass the last one's id as `before`."""
+    query = {"model": model, "failed": failed, "before": before, "limit": limit, "org": org}
+    return fetch(list[r.Receipt], "GET", "/api/requests", None, **query)
+
+
+def usage(
+    *, start: datetime | None = None, end: datetime | None = None, org: str | None = None
+) -> Steps[r.Usage]:
+    """Totals from `start` up to `end`, by default of this month. A time with no zone is UTC."""
+    first, last = (moment and moment.isoformat() for moment in (start, end))
+    return fetch(r.Usage, "GET", "/api/usage", start=first, end=last, org=org)
+
+
+def prices() -> Steps[list[r.Price]]:
+    return fetch(list[r.Price], "GET", "/api/prices")
+
+
+def set_price(device: str, nanousd_per_second: int) -> Steps[r.Price]:
+    price = order(r.NewPrice, device=device, nanousd_per_second=nanousd_per_second)
+    return fetch(r.Price, "POST", "/api/prices", price)
+
+
+def keys(*, org: str | None = None) -> Steps[list[r.Key]]:
+    return fetch(list[r.Key], "GET", "/api/keys", org=org)
+
+
+def create_key(
+    *,
+    org: str | None = None,
+    name: str | None = None,
+    role: r.Role | None = None,
+    model: str | None = None,
+) -> Steps[r.IssuedKey]:
+    key = order(r.NewKey, org=org, name=name, role=role, model=model)
+    return fetch(r.IssuedKey, "POST", "/api/keys", key)
+
+
+def revoke_key(key_id: str) -> Steps[r.Key]:
+    return fetch(r.Key, "DELETE", f"/api/keys/{segment(key_id)}")
+
+
+def orgs() -> Steps[list[r.Org]]:
+    return fetch(list[r.Org], "GET", "/api/orgs")
+
+
+def create_org(name: str) -> Steps[r.Org]:
+    return fetch(r.Org, "POST", "/api/orgs", order(r.NewOrg, name=name))
+
+
+def order(kind: type[OrderT], /, **fields: Any) -> OrderT:
+    try:
+        return kind(**fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"Bad {fault['loc'][0]} {fault['input']!r}: {fault['msg']}.") from None
+
+
+def segment(text: str) -> str:
+    """`text` as exactly one segment of a URL's path."""
+    if text in ("", ".", ".."):
+        raise InputError(f"{text!r} is not a name or an id.")
+    return quote(text, safe="@")
+
+
+def _once(idempotency_key: str | None) -> dict[str, str]:
+    return {} if idempotency_key is None else {"Idempotency-Key": quote(idempotency_key)}

@@ -1,0 +1,217 @@
+"""The JSON of the control plane. The gateway and the client share these definitions."""
+
+from datetime import datetime
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Role: TypeAlias = Literal["inference", "deploy", "admin", "operator"]
+Precision: TypeAlias = Literal["exact", "fast"]
+State: TypeAlias = Literal["compiling", "optimizing", "ready", "failed"]
+Grouping: TypeAlias = Literal["model", "key", "device", "day"]
+
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+"""The names of models and organisations, which are safe in URLs, shells and file names."""
+
+
+class Record(BaseModel):
+    """An answer. Unknown fields are ignored, so that an old client can read a new platform."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class Order(BaseModel):
+    """A request. Unknown fields are refused, so that none is silently without effect."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Org(Record):
+    name: str
+    created_at: datetime
+
+
+class NewOrg(Order):
+    name: str
+
+
+class Key(Record):
+    id: str
+    org: str
+    name: str | None
+    role: Role
+    model: str | None
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class IssuedKey(Key):
+    key: str = Field(description="The secret. It is shown this once.")
+
+
+class NewKey(Order):
+    org: str | None = None
+    name: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]{1,100}$")] | None = None
+    role: Role | None = Field(None, description="By default deploy, or inference with a model.")
+    model: str | None = None
+
+
+class TensorSpec(Record):
+    name: str
+    dtype: str
+    shape: list[int | str] = Field(description="A string is a dynamic size.")
+
+    @property
+    def fixed_shape(self) -> list[int]:
+        """The shape with -1 for each dynamic size."""
+        return [size if isinstance(size, int) else -1 for size in self.shape]
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+class Range(Record):
+    min: int
+    max: int
+
+
+class Signature(Record):
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    sizes: dict[str, Range]
+
+    def __str__(self) -> str:
+        return " -> ".join(f"({', '.join(map(str, side))})" for side in (self.inputs, self.outputs))
+
+
+class StoredGraph(Record):
+    id: str = Field(description="The SHA-256 of the .lmg file.")
+    size: int
+    name: str | None
+    task: str
+    signature: Signature
+    not_batched_because: str | None
+
+
+class NewDeployment(Order):
+    name: str
+    graph: str
+    device: str | None = None
+    budget: float = Field(60, ge=0, allow_inf_nan=False, description="Seconds of search.")
+    precision: Precision = "exact"
+    replace: bool = False
+
+
+class Progress(Record):
+    stage: str
+    fraction: float
+    detail: str = ""
+
+
+class Rate(Record):
+    """What one request costs in a batch of this size."""
+
+    batch_size: int
+    execution_ns: int
+    charge_nanousd: int
+
+
+class Quote(Record):
+    sizes: dict[str, int] = Field(description="The dynamic sizes of the request that was timed.")
+    alone: Rate
+    batched: Rate | None
+
+
+class Deployment(Record):
+    """One version of a named model."""
+
+    name: str
+    version: int
+    url: str
+    device: str
+    precision: Precision
+    state: State
+    live: bool = Field(description="Whether the bare name reaches this version.")
+    artifact: str | None
+    budget: float = Field(description="The seconds of search behind the artifact.")
+    quote: Quote | None
+    progress: Progress | None
+    error: str | None
+    graph: StoredGraph
+    created_at: datetime
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+class Price(Record):
+    version: int
+    device: str
+    nanousd_per_second: int
+    created_at: datetime
+
+
+class NewPrice(Order):
+    device: str
+    nanousd_per_second: int = Field(ge=0, le=10**11)
+
+
+class Receipt(Record):
+    """One request. Where it took several batches, the times and the work are totals."""
+
+    id: str
+    key_id: str
+    created_at: datetime
+    model: str
+    version: int
+    device: str
+    artifact: str
+    status: Literal["ok", "failed"]
+    error: str | None = None
+    input_tokens: int | None = None
+    queue_ns: int = 0
+    load_ns: int = 0
+    execution_ns: int = Field(default=0, description="This request's share of its batches' time.")
+    work: int = Field(default=0, description="Its tokens if the model is packed, else its rows.")
+    batches: int = 0
+    batch_id: str | None = Field(default=None, description="Its last batch.")
+    batch_size: int = Field(default=0, description="The requests in its largest batch.")
+    batch_work: int = 0
+    batch_execution_ns: int = 0
+    price_version: int
+    nanousd_per_second: int
+    charge_nanousd: int = 0
+
+
+class Totals(Record):
+    requests: int = Field(description="Those that were answered.")
+    failed_requests: int
+    execution_ns: int
+    charge_nanousd: int
+
+
+class UsageGroup(Totals):
+    name: str
+
+
+class Usage(Totals):
+    org: str
+    start: datetime
+    end: datetime = Field(description="Excluded.")
+    groups: dict[Grouping, list[UsageGroup]]
+
+
+class Pool(Record):
+    device: str
+    executors: int
+    queued_requests: int = Field(description="Of the caller's organisation.")
+
+
+class Status(Record):
+    url: str
+    version: str
+    ready: bool
+    org: str
+    role: Role
+    pools: list[Pool]

@@ -1,0 +1,97 @@
+"""What an operation asks its driver to do.
+
+An operation is a generator that yields steps and is sent their results. It does no I/O itself,
+so the blocking client and the asynchronous one run the same code.
+"""
+
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+import httpx
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from luminal.errors import LuminalError
+
+T = TypeVar("T")
+
+
+class ApiError(LuminalError):
+    """The platform refused a request, or failed it."""
+
+    def __init__(
+        self, message: str, status: int, code: str | None = None, request_id: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code, self.request_id = status, code, request_id
+
+
+class UnreachableError(LuminalError):
+    """No answer came from the platform."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """An HTTP request. The result is its response."""
+
+    method: str
+    path: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
+    content: bytes | Iterator[bytes] | None = None
+
+
+Step: TypeAlias = Call | Callable[[], Any]
+"""A function is work that blocks: sleeping, reading a file, exporting a model."""
+
+Steps: TypeAlias = Generator[Step, Any, T]
+
+
+def blocking(work: Callable[[], T]) -> Steps[T]:
+    result: T = yield work
+    return result
+
+
+def send(call: Call) -> Steps[httpx.Response]:
+    response: httpx.Response = yield call
+    if not response.is_success:
+        raise _refusal(response)
+    return response
+
+
+def fetch(
+    kind: type[T], method: str, path: str, order: BaseModel | None = None, **params: Any
+) -> Steps[T]:
+    """Call the control plane and read its answer as `kind`."""
+    given = {name: value for name, value in params.items() if value is not None}
+    content = order.model_dump_json(exclude_none=True).encode() if order else None
+    headers = {"Content-Type": "application/json"} if order else {}
+    return parse(kind, (yield from send(Call(method, path, given, headers, content))))
+
+
+def parse(kind: type[T], response: httpx.Response) -> T:
+    try:
+        result: T = _adapter(kind).validate_json(response.content)  # type: ignore[arg-type]
+    except ValidationError:
+        raise ApiError(
+            f"{response.url} did not answer as a Luminal platform does; check the URL.",
+            response.status_code,
+        ) from None
+    return result
+
+
+@cache
+def _adapter(kind: type[Any]) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _refusal(response: httpx.Response) -> ApiError:
+    try:
+        error = response.json()["error"]
+        message, code = (
+            (error, None) if isinstance(error, str) else (error["message"], error["code"])
+        )
+    except (ValueError, KeyError, TypeError):
+        message, code = f"{response.url} answered {response.status_code}; check the URL.", None
+    return ApiError(message, response.status_code, code, response.headers.get("X-Request-Id"))
