@@ -1,0 +1,1 @@
+"""Graphs from other frameworks. Each importer lowers its operators through the tensor API."""
