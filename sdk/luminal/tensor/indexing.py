@@ -156,11 +156,16 @@ def _span(size: Dim, item: slice) -> tuple[Dim, Dim, int]:
     def within(bound: Dim | None, default: Dim) -> Dim:
         if bound is None:
             return default
-        return dims.minimum(dims.maximum(from_front(bound, size), low), high)
+        bound, place = as_dim(bound), from_front(bound, size)
+        # Each needless min or max hides from later steps which sizes are equal.
+        place = place if dims.at_most(0, bound) else dims.maximum(place, low)
+        return place if dims.at_most(bound, -1) else dims.minimum(place, high)
 
     first, last = (low, high) if step > 0 else (high, low)
     start, stop = within(item.start, first), within(item.stop, last)
-    distance = dims.maximum(stop - start if step > 0 else start - stop, 0)
+    distance = stop - start if step > 0 else start - stop
+    if start != first and stop != last:
+        distance = dims.maximum(distance, 0)
     return start, dims.ceil_div(distance, abs(step)), step
 
 

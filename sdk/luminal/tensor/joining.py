@@ -66,7 +66,7 @@ def split(x: Tensor, sizes: Dim | Sequence[Dim], dim: int = 0) -> tuple[Tensor, 
     """Pieces of the given sizes, or of one size with a shorter last piece."""
     total = x.size(dim)
     if not isinstance(sizes, Sequence):
-        count = _piece_count(x, dim, dims.ceil_div(total, sizes)) if total != 0 else 1
+        count = _piece_count(x, dim, _divided(x, dim, sizes)) if total != 0 else 1
         sizes = [*[sizes] * (count - 1), total - sizes * (count - 1)]
     if common_size(dims.total(sizes), total) is None:
         raise ShapeError(f"Sizes {list(sizes)} do not add up to axis {dim} of {list(x.shape)}.")
@@ -75,8 +75,7 @@ def split(x: Tensor, sizes: Dim | Sequence[Dim], dim: int = 0) -> tuple[Tensor, 
 
 
 def chunk(x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    total = x.size(dim)
-    size = dims.ceil_div(total, chunks)
+    total, size = x.size(dim), _divided(x, dim, chunks)
     if isinstance(total, int) and total:
         return split(x, size, dim)
     return split(x, [*[size] * (chunks - 1), total - size * (chunks - 1)], dim)
@@ -123,6 +122,12 @@ def _joined(parts: Sequence[Tensor], axis: int) -> Tensor:
     seam = left.shape[axis]
     left, right = pad_axis(left, axis, 0, right.shape[axis]), pad_axis(right, axis, seam, 0)
     return where(positions(left, axis) < seam, left, right)
+
+
+def _divided(x: Tensor, dim: int, divisor: Dim) -> Dim:
+    if dims.at_most(divisor, 0):
+        raise ShapeError(f"Axis {dim} of {list(x.shape)} cannot be divided by {divisor}.")
+    return dims.ceil_div(x.size(dim), divisor)
 
 
 def _piece_count(x: Tensor, dim: int, count: Dim) -> int:

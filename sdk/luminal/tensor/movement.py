@@ -9,7 +9,16 @@ from luminal.errors import ShapeError
 from luminal.ir import dims
 from luminal.ir import primitives as p
 from luminal.ir.dims import Dim, Shape
-from luminal.tensor.shapes import Axes, as_dim, as_shape, axes_of, axis_of, broadcast, resized
+from luminal.tensor.shapes import (
+    Axes,
+    as_dim,
+    as_shape,
+    axes_of,
+    axis_of,
+    broadcast,
+    is_unit,
+    resized,
+)
 
 if TYPE_CHECKING:
     from luminal.tensor.tensor import Tensor
@@ -37,9 +46,9 @@ def unflatten(x: Tensor, dim: int, sizes: Sequence[Dim]) -> Tensor:
 
 
 def squeeze(x: Tensor, dim: Axes = None) -> Tensor:
-    """Drop axes of size 1. A dynamic axis stays, whatever its size in a call."""
-    axes = axes_of(x.shape, dim)
-    return reshape(x, [size for axis, size in enumerate(x.shape) if size != 1 or axis not in axes])
+    """Drop axes of size 1. An axis that may be longer stays, whatever its size in a call."""
+    dropped = [axis for axis in axes_of(x.shape, dim) if is_unit(x.shape[axis])]
+    return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
 def unsqueeze(x: Tensor, dim: int) -> Tensor:

@@ -70,14 +70,19 @@ def conform(node: Node, axis: int, size: Dim) -> Node:
     return p.reshape(node, resized(node.shape, axis, size))
 
 
+def is_unit(size: Dim) -> bool:
+    """Whether `size` is 1, or can only otherwise be 0, as that of `x[:1]` on a dynamic axis."""
+    return size == 1 if isinstance(size, int) else dims.at_most(size, 1)
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
     result: list[Dim] = [1] * rank
     for shape in shapes:
         for axis, size in enumerate(shape, rank - len(shape)):
-            if size == 1:
+            if is_unit(size) and result[axis] != 1:
                 continue
-            common = size if result[axis] == 1 else common_size(result[axis], size)
+            common = size if is_unit(result[axis]) else common_size(result[axis], size)
             if common is None:
                 listed = " and ".join(str(list(shape)) for shape in shapes)
                 raise ShapeError(
@@ -90,12 +95,14 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def broadcast(node: Node, shape: Shape) -> Node:
     pairs = zip(reversed(node.shape), reversed(shape), strict=False)
-    if node.rank > len(shape) or any(a != 1 and common_size(a, b) is None for a, b in pairs):
+    if node.rank > len(shape) or any(
+        not is_unit(a) and common_size(a, b) is None for a, b in pairs
+    ):
         raise ShapeError(f"Shape {list(node.shape)} does not broadcast to {list(shape)}.")
     if node.op is Op.FULL and not dims.names(*node.shape):
         return p.full(shape, node.arg, node.dtype)
     node = p.reshape(node, (1,) * (len(shape) - node.rank) + node.shape)
     for axis, size in enumerate(shape):
-        if node.shape[axis] != 1:
-            node = conform(node, axis, size)
+        if node.shape[axis] != size:
+            node = conform(node, axis, 1 if is_unit(node.shape[axis]) else size)
     return p.expand(node, shape)
