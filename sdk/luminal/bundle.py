@@ -30,7 +30,22 @@ class EmbeddingTask:
     kind: Literal["embedding"] = "embedding"
 
 
-Task: TypeAlias = TensorTask | EmbeddingTask
+@dataclass(frozen=True)
+class ClassificationTask:
+    """Texts or pairs of texts in, a score for each label out. With one label it can rerank.
+
+    The main graph is packed and tokenised as for `EmbeddingTask`, and also takes `token_type_ids`
+    (int32, one per token: 0 in a pair's first text, 1 in its second). It gives `logits`, and
+    `scores`, which are those after the model's own activation: float32, one row per text or pair.
+    """
+
+    vocabulary: int
+    labels: tuple[str, ...]
+    kind: Literal["classification"] = "classification"
+
+
+TextTask: TypeAlias = EmbeddingTask | ClassificationTask
+Task: TypeAlias = TensorTask | TextTask
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,11 +38,14 @@ def load_bundle(source: str | Path, weights: str | None = None) -> Bundle:
 
 def _from_folder(source: str, weights: DType | None) -> Bundle:
     # Reading a .lmg file should not wait for these imports.
+    from luminal.models.classifier import classifier_bundle, is_classifier
     from luminal.models.embedding import embedding_bundle
     from luminal.models.folder import Folder
 
-    if not source.startswith("hf:"):
-        return embedding_bundle(Folder.local(Path(source)), weights)
-    from luminal.models.hub import open_repository
+    if source.startswith("hf:"):
+        from luminal.models.hub import open_repository
 
-    return embedding_bundle(open_repository(source), weights)
+        folder = open_repository(source)
+    else:
+        folder = Folder.local(Path(source))
+    return (classifier_bundle if is_classifier(folder) else embedding_bundle)(folder, weights)

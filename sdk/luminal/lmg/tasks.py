@@ -1,10 +1,10 @@
 """What a file says that it is for, and whether its graph and assets bear that out."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from luminal.bundle import TOKENIZER, Bundle, EmbeddingTask, Task, TensorTask
+from luminal.bundle import TOKENIZER, Bundle, ClassificationTask, EmbeddingTask, Task, TensorTask
 from luminal.errors import FormatError
 from luminal.ir import dims
 from luminal.ir.dtypes import DType
@@ -12,7 +12,7 @@ from luminal.ir.node import Node
 from luminal.ir.ops import Op
 from luminal.ir.program import Program
 from luminal.ir.signature import broken_guard
-from luminal.lmg.schema import Record
+from luminal.lmg.schema import Record, checked
 
 
 def decode_task(record: Record) -> Task:
@@ -22,6 +22,9 @@ def decode_task(record: Record) -> Task:
             task = TensorTask()
         case "embedding":
             task = EmbeddingTask(record.take("vocabulary", int))
+        case "classification":
+            labels = tuple(checked(label, str, "a label") for label in record.take("labels", list))
+            task = ClassificationTask(record.take("vocabulary", int), labels)
         case _:
             raise FormatError(f"the kind {kind!r} is unknown; upgrade luminal-cloud")
     record.finish()
@@ -29,32 +32,51 @@ def decode_task(record: Record) -> Task:
 
 
 def check_task(bundle: Bundle) -> None:
-    if isinstance(bundle.task, EmbeddingTask):
-        _check_embedding_graph(bundle.main)
-        _check_vocabulary(bundle.main, bundle.task.vocabulary)
-        _check_tokenizer(bundle.assets.get(TOKENIZER), bundle.task.vocabulary)
+    task, program = bundle.task, bundle.main
+    match task:
+        case TensorTask():
+            return
+        case EmbeddingTask():
+            _check_text_graph(program, ["input_ids"], ["embeddings"])
+        case ClassificationTask():
+            _check_text_graph(program, ["input_ids", "token_type_ids"], ["scores", "logits"])
+            _check_labels(program, task.labels)
+    _check_vocabulary(program, task.vocabulary)
+    _check_tokenizer(bundle.assets.get(TOKENIZER), task.vocabulary)
 
 
-def _check_embedding_graph(program: Program) -> None:
+def _check_text_graph(program: Program, per_token: Sequence[str], per_text: Sequence[str]) -> None:
     packing = program.packing
-    if packing is None or program.states:
-        raise FormatError("an embedding graph must be packed, and have no state")
-    if program.inputs.keys() != {"input_ids", "offsets"} or packing.offsets.arg != "offsets":
-        raise FormatError("an embedding graph must take 'input_ids' and 'offsets', and no more")
-    ids = program.inputs["input_ids"]
-    if (ids.shape, ids.dtype) != ((packing.tokens,), DType.INT32) or packing.tokens == packing.rows:
-        raise FormatError(f"'input_ids' must be int32, one for each token, but it is {ids}")
-    match program.outputs.get("embeddings"):
-        case Node(shape=(packing.rows, int(width)), dtype=DType.FLOAT32) if width > 0:
-            pass
-        case _:
-            raise FormatError("the graph must give 'embeddings': float32, one row for each text")
+    if packing is None or program.states or packing.tokens == packing.rows:
+        raise FormatError("a text model's graph must be packed, and have no state")
+    if program.inputs.keys() != {*per_token, "offsets"} or packing.offsets.arg != "offsets":
+        listed = ", ".join(map(repr, per_token))
+        raise FormatError(f"the graph must take {listed} and 'offsets', and no more")
+    for name in per_token:
+        node = program.inputs[name]
+        if (node.shape, node.dtype) != ((packing.tokens,), DType.INT32):
+            raise FormatError(f"{name!r} must be int32, one for each token, but it is {node}")
+    for name in per_text:
+        match program.outputs.get(name):
+            case Node(shape=(packing.rows, int(width)), dtype=DType.FLOAT32) if width > 0:
+                pass
+            case _:
+                raise FormatError(f"the graph must give {name!r}: float32, one row for each text")
     sizes = {str(packing.rows): 1, str(packing.tokens): packing.longest}
     names = [binding.name for binding in program.bindings]
     if any(not n.low <= sizes[n.name] <= n.bounds[1] for n in names) or broken_guard(
         program, sizes
     ):
         raise FormatError(f"the graph cannot take one text of {packing.longest} tokens")
+
+
+def _check_labels(program: Program, labels: Sequence[str]) -> None:
+    for name in ("scores", "logits"):
+        if (width := program.outputs[name].shape[1]) != len(labels):
+            raise FormatError(f"there are {len(labels)} labels, but {name!r} has {width} columns")
+    # JSON can spell half of a surrogate pair, which no reply could carry.
+    if any("\ud800" <= character <= "\udfff" for label in labels for character in label):
+        raise FormatError("a label is not valid Unicode")
 
 
 def _check_vocabulary(program: Program, vocabulary: int) -> None:
@@ -73,7 +95,7 @@ def _check_vocabulary(program: Program, vocabulary: int) -> None:
 
 def _check_tokenizer(content: bytes | None, vocabulary: int) -> None:
     if content is None:
-        raise FormatError(f"an embedding model needs the asset {TOKENIZER!r}")
+        raise FormatError(f"a text model needs the asset {TOKENIZER!r}")
     try:
         ids = list(_token_ids(json.loads(content.decode())))
     except (ValueError, RecursionError, LookupError, TypeError, AttributeError):

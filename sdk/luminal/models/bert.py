@@ -1,4 +1,4 @@
-"""BERT (Devlin et al., 2018) over a packed batch, and its variants RoBERTa and DistilBERT."""
+"""BERT (Devlin et al., 2018) over a packed batch, with RoBERTa, DistilBERT and ELECTRA."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -27,7 +27,7 @@ _ACTIVATIONS: Mapping[str, Callable[[Tensor], Tensor]] = {
 class Config(BaseModel):
     """`config.json`. DistilBERT has names of its own for most settings."""
 
-    model_type: Literal["bert", "distilbert", "roberta", "xlm-roberta", "camembert"]
+    model_type: Literal["bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra"]
     architectures: list[str] | None = None
     vocab_size: PositiveInt
     max_position_embeddings: PositiveInt
@@ -35,6 +35,7 @@ class Config(BaseModel):
     pad_token_id: NonNegativeInt | None = 1
     layer_norm_eps: float = 1e-12
     width: PositiveInt = Field(validation_alias=AliasChoices("hidden_size", "dim"))
+    embedding_size: PositiveInt | None = None
     inner: PositiveInt = Field(validation_alias=AliasChoices("intermediate_size", "hidden_dim"))
     heads: PositiveInt = Field(validation_alias=AliasChoices("num_attention_heads", "n_heads"))
     layers: int = Field(
@@ -53,7 +54,8 @@ class Config(BaseModel):
     @property
     def first_position(self) -> int:
         """RoBERTa keeps the positions up to its padding id for padding."""
-        return 0 if self.model_type in ("bert", "distilbert") else (self.pad_token_id or 0) + 1
+        from_zero = self.model_type in ("bert", "distilbert", "electra")
+        return 0 if from_zero else (self.pad_token_id or 0) + 1
 
 
 class Layer(nn.Module):
@@ -78,20 +80,22 @@ class Layer(nn.Module):
 
 class Bert(nn.Module):
     def __init__(self, config: Config) -> None:
-        self.config, width = config, config.width
+        self.config = config
+        width = (config.model_type == "electra" and config.embedding_size) or config.width
         self.words = nn.Embedding(config.vocab_size, width)
         self.positions = nn.Embedding(config.max_position_embeddings, width)
         has_segments = config.model_type != "distilbert"
         self.segments = nn.Parameter(config.type_vocab_size, width) if has_segments else None
         self.norm = nn.LayerNorm(width, config.layer_norm_eps)
+        self.widen = nn.Identity() if width == config.width else nn.Linear(width, config.width)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
 
-    def forward(self, ids: Tensor, batch: PackedBatch) -> Tensor:
-        """`(tokens,)` ids, all of the first segment, to `(tokens, width)` float32 states."""
+    def forward(self, ids: Tensor, batch: PackedBatch, segments: Tensor | None = None) -> Tensor:
+        """From `(tokens,)` ids to `(tokens, width)` float32 states. `segments` default to 0."""
         x = self.words(ids).float()
         if self.segments is not None:
-            x = x + self.segments.like(x)[0]
-        x = self.norm(x + self.positions(self._places(ids, batch)).float())
+            x = x + self.segments.like(x)[0 if segments is None else segments]
+        x = self.widen(self.norm(x + self.positions(self._places(ids, batch)).float()))
         for layer in self.layers:
             x = layer(x, batch.same_sequence)
         return x
@@ -108,13 +112,14 @@ class Bert(nn.Module):
 
 # From the names in checkpoints to those above, applied in order.
 _RENAMES = (
-    (r"^(bert|roberta|distilbert)\.", ""),
+    (r"^(bert|roberta|distilbert|electra)\.", ""),
     (r"\.gamma$", ".weight"),
     (r"\.beta$", ".bias"),
     (r"^embeddings\.word_embeddings", "words"),
     (r"^embeddings\.position_embeddings", "positions"),
     (r"^embeddings\.token_type_embeddings\.weight", "segments"),
     (r"^embeddings\.LayerNorm", "norm"),
+    (r"^embeddings_project", "widen"),
     (r"^(encoder|transformer)\.layer", "layers"),
     (r"attention\.(self\.query|q_lin)", "query"),
     (r"attention\.(self\.key|k_lin)", "key"),
@@ -125,8 +130,10 @@ _RENAMES = (
     (r"output\.dense|ffn\.lin2", "down"),
     (r"output\.LayerNorm|output_layer_norm", "output_norm"),
 )
-# What pre-training leaves in a checkpoint beside the encoder.
-_LEFTOVERS = re.compile(r"(pooler|cls|lm_head|vocab_\w+)\.|embeddings\.\w+_ids$")
+# What a checkpoint holds beside the encoder: heads, and buffers of ids.
+_LEFTOVERS = re.compile(
+    r"(pooler|cls|lm_head|\w*classifier|(vocab|generator|discriminator)_\w+)\.|embeddings\.\w+_ids$"
+)
 
 
 def encoder_weights(checkpoint: Mapping[str, Array]) -> dict[str, Array]:

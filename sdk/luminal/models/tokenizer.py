@@ -20,6 +20,15 @@ class TokenizerConfig(BaseModel):
     do_lower_case: bool | None = None
     strip_accents: bool | None = None
     tokenize_chinese_chars: bool | None = None
+    tokenizer_class: str | None = None
+    model_input_names: list[str] | None = None
+
+    @property
+    def marks_segments(self) -> bool:
+        """Whether the model is told which text of a pair a token is in, as transformers decides."""
+        if self.model_input_names is not None:
+            return "token_type_ids" in self.model_input_names
+        return (self.tokenizer_class or "Bert").startswith(("Bert", "Electra"))
 
 
 def tokenizer_asset(folder: Folder, config: TokenizerConfig, *, lowercase: bool) -> bytes:
