@@ -25,7 +25,7 @@ class CachedLookup(Generic[K, V]):
         self._fetch = fetch
         self._seconds = seconds
         self._clock = clock
-        self._values: dict[K, V] = {}
+        self._values: dict[K, asyncio.Task[V]] = {}
         self._expiry = 0.0
 
     async def __call__(self, key: K) -> V:
@@ -33,9 +33,13 @@ class CachedLookup(Generic[K, V]):
             self._values, self._expiry = {}, now + self._seconds
         # A fetch that `forget` overtakes fills the discarded dictionary, not the new one.
         values = self._values
-        if key not in values:
-            values[key] = await asyncio.to_thread(self._fetch, key)
-        return values[key]
+        if (fetch := values.get(key)) is None:  # Callers who come meanwhile share this fetch.
+            fetch = values[key] = asyncio.create_task(asyncio.to_thread(self._fetch, key))
+        try:
+            return await asyncio.shield(fetch)
+        except Exception:
+            values.pop(key, None)
+            raise
 
     def forget(self) -> None:
         self._values = {}

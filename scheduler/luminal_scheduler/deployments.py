@@ -67,6 +67,10 @@ class Deployments:
                     return version
         raise no_such_model(reference)
 
+    def history(self, org_id: int, name: str) -> list[Version]:
+        with self._database.read() as connection:
+            return _load(connection, org_id, deployments.c.name == name)
+
     def current(self, org_id: int) -> list[Version]:
         with self._database.read() as connection:
             return _load(connection, org_id, _IS_CURRENT)

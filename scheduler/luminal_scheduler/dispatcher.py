@@ -66,13 +66,16 @@ class Dispatcher:
             del self._futures[entry]
 
     async def watch(self) -> None:
-        """Find new executors, and give up on requests that have waited too long."""
+        """Keep up with the pool, and give up on requests that have waited too long."""
         while True:
+            for executor in [executor for executor in self._idle if executor.gone]:
+                self._idle.remove(executor)
+                self._dismiss(executor, "It ended while idle.")
             if self.executors < self._pool.size:
-                for executor in await self._pool.roll_call():
-                    if executor not in self._idle and executor not in self._busy:
-                        _log.info("Executor %s joined the %s pool", executor.id, self.device)
-                        self._idle.append(executor)
+                known = {executor.id for executor in (*self._idle, *self._busy)}
+                for executor in await self._pool.newcomers(known):
+                    _log.info("Executor %s joined the %s pool", executor.id, self.device)
+                    self._idle.append(executor)
                 self._dispatch()
             late = self.queue.expire(time.monotonic_ns() - int(self._patience * 1e9))
             message = f"No {self.device} executor was free within {self._patience:g} s. Retry."
@@ -90,7 +93,7 @@ class Dispatcher:
         try:
             await self._run_apart_from_faults(executor, batch)
         except ExecutorLostError as error:
-            _log.warning("Lost executor %s: %s", executor.id, error)
+            self._dismiss(executor, str(error))
             self._retry(batch, error)
         except Exception as error:
             self._fail(batch, error)
@@ -130,6 +133,10 @@ class Dispatcher:
                 queue_ns = sent_ns - entry.queued_ns + ran.lease_ns
                 share = Share(batch, entry.work, ns, queue_ns, ran.load_ns)
                 future.set_result(Answer(outputs, share))
+
+    def _dismiss(self, executor: RemoteExecutor, why: str) -> None:
+        _log.warning("Executor %s left the %s pool. %s", executor.id, self.device, why)
+        executor.dismiss()
 
     def _retry(self, batch: Sequence[Entry], error: ExecutorLostError) -> None:
         for entry in filter(self._unanswered, reversed(batch)):

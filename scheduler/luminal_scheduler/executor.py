@@ -1,5 +1,6 @@
 """An executor: one device that runs any organisation's artifacts, a batch at a time."""
 
+import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -34,8 +35,14 @@ class Executor:
         self._leases.mkdir(parents=True, exist_ok=True)
         memory = settings.executor_memory_bytes or psutil.virtual_memory().total // 2
         self._models = Residency[Model](memory)
+        self._turn = threading.Lock()
 
     def run(self, org_id: int, artifact_id: str, inputs: Mapping[str, Array]) -> Execution:
+        """Calls take turns, so no model is evicted while it runs."""
+        with self._turn:
+            return self._run(org_id, artifact_id, inputs)
+
+    def _run(self, org_id: int, artifact_id: str, inputs: Mapping[str, Array]) -> Execution:
         model, load_ns = self._models.use((org_id, artifact_id)), 0
         if model is None:
             started = time.monotonic_ns()

@@ -1,22 +1,23 @@
-"""A Ray Serve deployment of executors, and the short way to each of them.
+"""A Ray Serve deployment of executors.
 
 Serve starts the replicas, checks them and replaces them. Batches do not pass through its router,
-which would double the cost of the hop and could not choose where a model is loaded.
+which is slow and could not choose where a model is loaded: each replica opens a channel.
 """
 
 import asyncio
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import ray
 from ray import serve
-from ray.exceptions import RayActorError, RayTaskError
+from ray.serve.exceptions import DeploymentUnavailableError
 
-from luminal.errors import LuminalError
 from luminal.ir.dtypes import Array
 from luminal_infra.errors import UnavailableError
 from luminal_infra.settings import Settings
+from luminal_scheduler.channel import Channel, Invitation, listen
 from luminal_scheduler.devices import DeviceType
 from luminal_scheduler.executor import Execution, Executor
 
@@ -29,39 +30,37 @@ class ExecutorLostError(UnavailableError):
 
 class Replica:
     def __init__(self, device: str, settings: Settings) -> None:
-        self.executor = Executor(device, settings)
+        host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        self._invitation = listen(host, Executor(device, settings).run)
 
-    async def introduce(self) -> tuple[str, Any]:
+    async def introduce(self) -> tuple[str, Any, Invitation]:
         context = ray.get_runtime_context()
-        return str(context.get_actor_id()), context.current_actor
+        return str(context.get_actor_id()), context.current_actor, self._invitation
 
 
-def _run_in_replica(_: object, *batch: Any) -> Execution:
-    # This blocks the actor's event loop, which is what keeps the device to one call at a time.
-    replica: Any = serve.get_replica_context().servable_object
-    execution: Execution = replica.executor.run(*batch)
-    return execution
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RemoteExecutor:
     id: str
-    actor: Any = field(compare=False)
+    actor: Any
+    channel: Channel
     timeout: float
 
     async def run(self, org_id: int, artifact: str, inputs: Mapping[str, Array]) -> Execution:
         try:
             async with asyncio.timeout(self.timeout):
-                call = self.actor.__ray_call__.remote(_run_in_replica, org_id, artifact, inputs)
-                execution: Execution = await call
-                return execution
-        except RayTaskError as error:
-            raise error.cause if isinstance(error.cause, LuminalError) else error from None
-        except RayActorError:
-            raise ExecutorLostError("The executor died while it ran this request.") from None
+                return await self.channel.run(org_id, artifact, inputs)
         except TimeoutError:
             ray.kill(self.actor)
             raise ExecutorLostError(f"The model ran for over {self.timeout:g} s.") from None
+        except OSError:
+            raise ExecutorLostError("The executor died while it ran this request.") from None
+
+    @property
+    def gone(self) -> bool:
+        return self.channel.closed
+
+    def dismiss(self) -> None:
+        self.channel.close()
 
 
 class Pool:
@@ -82,13 +81,16 @@ class Pool:
         application = deployment.bind(device.name, settings)
         self._handle = serve.run(application, name=device.name, route_prefix=None)
 
-    async def roll_call(self) -> list[RemoteExecutor]:
-        """The executors that answer. One in the middle of a long batch may not."""
-        try:
+    async def newcomers(self, known: Container[str]) -> list[RemoteExecutor]:
+        """Connect to the executors that answer a roll call, but for those whose id is `known`."""
+        found = []
+        with suppress(TimeoutError, DeploymentUnavailableError):
             answers = await self._handle.broadcast("introduce").results_async(
                 timeout_s=_ROLL_CALL_SECONDS, return_exceptions=True
             )
-        except TimeoutError:
-            return []
-        present = (answer for answer in answers if not isinstance(answer, BaseException))
-        return [RemoteExecutor(name, actor, self._timeout) for name, actor in present]
+            for name, actor, invitation in (a for a in answers if isinstance(a, tuple)):
+                if name not in known:
+                    with suppress(OSError):  # It has died since.
+                        channel = await Channel.open(invitation)
+                        found.append(RemoteExecutor(name, actor, channel, self._timeout))
+        return found

@@ -59,6 +59,16 @@ class Version:
         return next((job.progress for job in self.jobs if job.state == "running"), None)
 
     @property
+    def route(self) -> str:
+        """Where it is meant to be called. Any model also takes raw tensors."""
+        if self.graph.task == "embedding":
+            return "/v1/embeddings"
+        if self.graph.task == "classification":
+            scores = next(spec for spec in self.graph.signature.outputs if spec.name == "scores")
+            return "/v1/rerank" if scores.shape[1] == 1 else "/v1/classify"
+        return f"/v2/models/{self.name}/infer"
+
+    @property
     def error(self) -> str | None:
         return self.jobs[-1].error
 

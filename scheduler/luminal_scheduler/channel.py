@@ -1,0 +1,113 @@
+"""The short way to an executor: one socket, one batch at a time.
+
+A call to a Ray actor takes longer than a small model does. So Ray only carries the invitation,
+with its secret, and batches travel here.
+"""
+
+import asyncio
+import hmac
+import logging
+import secrets
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Self, TypeAlias
+
+from luminal.errors import InputError
+from luminal.ir.dtypes import Array
+from luminal_infra.errors import UnavailableError
+from luminal_scheduler import frames
+from luminal_scheduler.executor import Execution
+
+Run: TypeAlias = Callable[[int, str, Mapping[str, Array]], Execution]
+
+_GREETING_SECONDS = 5.0
+_BUFFER_BYTES = 2**22
+_FAULTS: Mapping[str, type[Exception]] = {
+    kind.__name__: kind for kind in (InputError, UnavailableError)
+}
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Invitation:
+    host: str
+    port: int
+    secret: bytes = field(repr=False)
+
+
+def listen(host: str, run: Run) -> Invitation:
+    """The executor's end. It answers in threads of its own for as long as the process lives."""
+    listener = socket.create_server((host, 0))
+    invitation = Invitation(host, listener.getsockname()[1], secrets.token_bytes(32))
+
+    def accept() -> None:
+        while True:
+            guest = (listener.accept()[0], invitation.secret, run)
+            threading.Thread(target=_attend, args=guest, daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
+    return invitation
+
+
+def _attend(connection: socket.socket, secret: bytes, run: Run) -> None:
+    with suppress(OSError), connection, connection.makefile("rb") as stream:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.settimeout(_GREETING_SECONDS)
+        if not hmac.compare_digest(stream.read(len(secret)), secret):
+            return
+        connection.settimeout(None)
+        while len(prefix := stream.read(frames.LENGTH.size)) == frames.LENGTH.size:
+            (length,) = frames.LENGTH.unpack(prefix)
+            if len(frame := stream.read(length)) < length:
+                return
+            connection.sendall(_answer(frame, run))
+
+
+def _answer(frame: bytes, run: Run) -> bytes:
+    order, inputs = frames.decode(frame)
+    try:
+        times = dict(vars(run(order["org_id"], order["artifact"], inputs)))
+    except Exception as error:
+        if type(error) not in _FAULTS.values():
+            _log.exception("Cannot run artifact %s", order["artifact"])
+        return frames.encode({"fault": type(error).__name__, "message": str(error)}, {})
+    outputs = times.pop("outputs")
+    return frames.encode(times, outputs)
+
+
+class Channel:
+    """The gateway's end. It raises `OSError` once the executor is gone."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+
+    @classmethod
+    async def open(cls, invitation: Invitation) -> Self:
+        address = invitation.host, invitation.port
+        reader, writer = await asyncio.open_connection(*address, limit=_BUFFER_BYTES)
+        writer.write(invitation.secret)
+        return cls(reader, writer)
+
+    @property
+    def closed(self) -> bool:
+        return self._reader.at_eof() or self._writer.is_closing()
+
+    async def run(self, org_id: int, artifact: str, inputs: Mapping[str, Array]) -> Execution:
+        if self.closed:
+            raise ConnectionResetError
+        self._writer.write(frames.encode({"org_id": org_id, "artifact": artifact}, inputs))
+        try:
+            (length,) = frames.LENGTH.unpack(await self._reader.readexactly(frames.LENGTH.size))
+            fields, outputs = frames.decode(await self._reader.readexactly(length))
+        except asyncio.IncompleteReadError:
+            raise ConnectionResetError from None
+        if "fault" in fields:
+            raise _FAULTS.get(fields["fault"], RuntimeError)(fields["message"])
+        return Execution(outputs, **fields)
+
+    def close(self) -> None:
+        self._writer.close()
