@@ -9,15 +9,20 @@ from luminal.client.tensors import HEADER_LENGTH
 from luminal_gateway import VERSION
 from luminal_gateway.doorway import Doorway
 from luminal_gateway.errors import error_response
-from luminal_gateway.routes import accounts, billing, deployments, health, openai, tensors
+from luminal_gateway.routes import accounts, billing, deployments, health, openai, scores, tensors
 from luminal_gateway.services import Services
 
 
 def create_app(services: Services) -> FastAPI:
-    # FastAPI's documentation pages would load their scripts from a CDN.
-    app = FastAPI(title="Luminal Cloud", version=VERSION, docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="Luminal Cloud",
+        version=VERSION,
+        docs_url=None,  # These pages would load their scripts from a CDN.
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
     app.state.services = services
-    for routes in (openai, tensors, deployments, billing, accounts, health):
+    for routes in (openai, scores, tensors, deployments, billing, accounts, health):
         app.include_router(routes.router)
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)

@@ -26,6 +26,8 @@ class Meter:
 
     scheduler: Scheduler
     model: Model
+    request_id: str
+    """The id of the receipt, if the request is answered."""
     shares: list[Share] = field(default_factory=list)
     input_tokens: int | None = None
 
@@ -50,16 +52,16 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
         artifact=model.runnable.artifact,
         price=await services.price_of(version.device),
     )
-    meter = Meter(services.scheduler, model)
+    key = request.headers.get("Idempotency-Key")
+    answer_id = _repeatable_id(caller, key, request.scope["path"], body) if key else ticket.id
+    meter = Meter(services.scheduler, model, answer_id)
     try:
         yield meter
     except Exception as error:
         with suppress(UnavailableError):  # The caller needs the first fault, not the ledger's.
             await _record(services, caller, ticket.failed(explain(error)[1]))
         raise
-    if key := request.headers.get("Idempotency-Key"):
-        ticket = replace(ticket, id=_repeatable_id(caller, key, request.scope["path"], body))
-    receipt = ticket.answered(meter.shares, meter.input_tokens)
+    receipt = replace(ticket, id=answer_id).answered(meter.shares, meter.input_tokens)
     await _record(services, caller, receipt)
     phases = {"queue": receipt.queue_ns, "load": receipt.load_ns, "exec": receipt.execution_ns}
     for phase, ns in phases.items():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fastapi import APIRouter, Request
 
+from luminal.bundle import TextTask
 from luminal.client.records import Deployment, NewDeployment, Price, Quote, Rate, StoredGraph
 from luminal_billing.shares import charge
 from luminal_gateway import texts
@@ -75,17 +76,16 @@ async def _receive(request: Request, file: Path) -> str:
 
 def _accept(services: Services, org_id: int, graph_id: str, file: Path) -> StoredGraph:
     graph = read_servable(file)
-    if graph.bundle.task.kind == "embedding":
+    if isinstance(graph.bundle.task, TextTask):
         texts.tokenizer_of(graph)
     return services.scheduler.graphs.add(org_id, graph_id, file, graph)
 
 
 def _view(version: Version, url: str, price: Price) -> Deployment:
-    embeds = version.graph.task == "embedding"
     return Deployment(
         name=version.name,
         version=version.number,
-        url=url + ("/v1/embeddings" if embeds else f"/v2/models/{version.name}/infer"),
+        url=url + version.route,
         device=version.device,
         precision=version.precision,
         state=version.state,

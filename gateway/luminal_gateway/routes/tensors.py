@@ -16,7 +16,8 @@ from luminal_gateway.accounts import Caller
 from luminal_gateway.bodies import WINDOW_BITS, in_thread_if, read_body
 from luminal_gateway.metering import metered
 from luminal_gateway.services import Services, TheCaller, TheServices, caller_of, services_of
-from luminal_gateway.tensor_protocol import decode_request, encode_response
+from luminal_gateway.tensor_replies import encode_response
+from luminal_gateway.tensor_requests import decode_request
 from luminal_infra.schema import now
 from luminal_scheduler.versions import Version
 
@@ -27,6 +28,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _MODEL = "/models/{name}"
 _VERSION = "/models/{name}/versions/{version}"
 _LARGE_BYTES = 64 * 1024
+_STATES = {"compiling": "LOADING", "optimizing": "READY", "ready": "READY", "failed": "UNAVAILABLE"}
 
 
 def _reference(request: Request) -> str:
@@ -69,7 +71,7 @@ async def infer(request: Request) -> Response:
         wanted = asked.wanted_outputs(model.graph.bundle.main.outputs)
         (outputs,) = await meter.run(inputs)
         fields = {
-            "id": request.state.request_id if asked.id is None else asked.id,
+            "id": meter.request_id if asked.id is None else asked.id,
             "model_name": model.version.name,
             "model_version": str(model.version.number),
         }
@@ -86,8 +88,16 @@ async def infer(request: Request) -> Response:
 
 @router.get("")
 async def server_metadata() -> dict[str, Any]:
-    extensions = ["binary_tensor_data", "model_configuration", "statistics"]
+    extensions = ["binary_tensor_data", "classification", "model_configuration", "statistics"]
     return {"name": "luminal", "version": VERSION, "extensions": extensions}
+
+
+@router.post("/repository/index")
+def repository_index(services: TheServices, caller: TheCaller) -> list[dict[str, str]]:
+    return [
+        {"name": v.name, "version": str(v.number), "state": _STATES[v.state]}
+        for v in services.versions(caller)
+    ]
 
 
 @router.get("/models/stats")  # Before the routes that would take "stats" for a name.
@@ -101,13 +111,14 @@ def statistics(found: TheVersion, services: TheServices, caller: TheCaller) -> d
 
 
 @_model_route("GET", "")
-def metadata(found: TheVersion) -> dict[str, Any]:
+def metadata(found: TheVersion, services: TheServices) -> dict[str, Any]:
     def tensors(specs: list[TensorSpec]) -> list[dict[str, Any]]:
         return [{"name": s.name, "datatype": _datatype(s), "shape": s.fixed_shape} for s in specs]
 
+    history = services.scheduler.deployments.history(found.org_id, found.name)
     return {
         "name": found.name,
-        "versions": [str(found.number)],
+        "versions": [str(version.number) for version in history if version.artifact],
         "platform": "luminal",
         "inputs": tensors(found.graph.signature.inputs),
         "outputs": tensors(found.graph.signature.outputs),

@@ -24,7 +24,10 @@ def seconds(text: str) -> float:
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Source = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="A .lmg file, a model folder or hf:ORG/NAME[@REV].")
+    str,
+    typer.Argument(
+        metavar="SOURCE", help="A .lmg, .onnx or .pt2 file, a model folder or hf:ORG/NAME[@REV]."
+    ),
 ]
 Budget = Annotated[
     str, typer.Option(metavar="TIME", help="How long to search. 0 takes the default schedule.")

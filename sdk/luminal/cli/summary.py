@@ -15,6 +15,11 @@ _STATES = {
     "ready": "is ready",
     "failed": "failed to compile",
 }
+_SAMPLE_TEXTS: dict[str, dict[str, object]] = {
+    "embeddings": {"input": "Hello world"},
+    "classify": {"input": "What a fine day"},
+    "rerank": {"query": "Where is Paris?", "documents": ["Cats purr.", "Paris is in France."]},
+}
 _MOST_VALUES_TO_PASTE = 64
 
 
@@ -51,8 +56,8 @@ def _prices(quote: Quote) -> dict[str, str]:
 
 
 def _sample_call(deployment: Deployment) -> str:
-    if deployment.graph.task == "embedding":
-        return _curl(deployment.url, {"model": deployment.name, "input": "Hello world"})
+    if texts := _SAMPLE_TEXTS.get(deployment.url.rpartition("/")[2]):
+        return _curl(deployment.url, {"model": deployment.name, **texts})
     sizes = deployment.quote.sizes if deployment.quote else {}
     specs = deployment.graph.signature.inputs
     shapes = [[sizes.get(n, 1) if isinstance(n, str) else n for n in s.shape] for s in specs]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from luminal.client.operations import Outputs
-from luminal.client.records import Deployment
+from luminal.client.records import Classified, Deployment, Ranked
 from luminal.errors import InputError
 from luminal.ir.dtypes import Array, DType
 
@@ -38,6 +38,14 @@ class Endpoint(Deployment):
     def embed(self, texts: str | Sequence[str]) -> Array:
         return self._client.embed(self.reference, texts)
 
+    def classify(self, texts: str | Sequence[str]) -> list[Classified]:
+        return self._client.classify(self.reference, texts)
+
+    def rerank(
+        self, query: str, documents: Sequence[str], *, top_n: int | None = None
+    ) -> list[Ranked]:
+        return self._client.rerank(self.reference, query, documents, top_n=top_n)
+
 
 class AsyncEndpoint(Deployment):
     """An `Endpoint` of an `AsyncClient`."""
@@ -58,6 +66,14 @@ class AsyncEndpoint(Deployment):
 
     async def embed(self, texts: str | Sequence[str]) -> Array:
         return await self._client.embed(self.reference, texts)
+
+    async def classify(self, texts: str | Sequence[str]) -> list[Classified]:
+        return await self._client.classify(self.reference, texts)
+
+    async def rerank(
+        self, query: str, documents: Sequence[str], *, top_n: int | None = None
+    ) -> list[Ranked]:
+        return await self._client.rerank(self.reference, query, documents, top_n=top_n)
 
 
 def _typed(deployment: Deployment, inputs: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:

@@ -44,13 +44,37 @@ def embed(
     model: str, texts: str | Sequence[str], *, idempotency_key: str | None = None
 ) -> Steps[Array]:
     """One row per text, or one vector for a single string."""
-    many = [texts] if isinstance(texts, str) else list(texts)
-    body = json.dumps({"model": model, "input": many, "encoding_format": "base64"}).encode()
-    headers = {"Content-Type": "application/json", **_once(idempotency_key)}
-    response = yield from send(Call("POST", "/v1/embeddings", headers=headers, content=body))
-    rows = (base64.b64decode(item["embedding"]) for item in response.json()["data"])
+    fields = {"model": model, "input": _listed(texts), "encoding_format": "base64"}
+    reply = yield from _post_texts("/v1/embeddings", fields, idempotency_key)
+    rows = (base64.b64decode(item["embedding"]) for item in reply["data"])
     vectors = np.stack([np.frombuffer(row, "<f4") for row in rows])
     return vectors[0] if isinstance(texts, str) else vectors
+
+
+def classify(
+    model: str, texts: str | Sequence[str], *, idempotency_key: str | None = None
+) -> Steps[list[r.Classified]]:
+    """The likeliest label of each text, and the probabilities of all."""
+    fields = {"model": model, "input": _listed(texts)}
+    reply = yield from _post_texts("/v1/classify", fields, idempotency_key)
+    return [r.Classified(**item) for item in reply["data"]]
+
+
+def rerank(
+    model: str,
+    query: str,
+    documents: Sequence[str],
+    *,
+    top_n: int | None = None,
+    idempotency_key: str | None = None,
+) -> Steps[list[r.Ranked]]:
+    """The documents by their relevance to the query, the best first."""
+    given = _listed(documents)
+    fields = {"model": model, "query": query, "documents": given, "top_n": top_n}
+    reply = yield from _post_texts(
+        "/v1/rerank", {**fields, "return_documents": False}, idempotency_key
+    )
+    return [r.Ranked(**item, document=given[item["index"]]) for item in reply["results"]]
 
 
 def status() -> Steps[r.Status]:
@@ -141,6 +165,16 @@ def segment(text: str) -> str:
     if text in ("", ".", ".."):
         raise InputError(f"{text!r} is not a name or an id.")
     return quote(text, safe="@")
+
+
+def _listed(texts: str | Sequence[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
+def _post_texts(path: str, fields: Mapping[str, object], idempotency_key: str | None) -> Steps[Any]:
+    headers = {"Content-Type": "application/json", **_once(idempotency_key)}
+    call = Call("POST", path, headers=headers, content=json.dumps(fields).encode())
+    return (yield from send(call)).json()
 
 
 def _once(idempotency_key: str | None) -> dict[str, str]:

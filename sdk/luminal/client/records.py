@@ -145,6 +145,17 @@ class Deployment(Record):
         return f"{self.name}@{self.version}"
 
 
+class Classified(Record):
+    label: str
+    probs: list[float]
+
+
+class Ranked(Record):
+    index: int
+    document: str
+    relevance_score: float
+
+
 class Price(Record):
     version: int
     device: str

@@ -1,20 +1,19 @@
-"""The server's side of the Open Inference Protocol: tensors as JSON, as bytes, or mixed."""
+"""Requests in the Open Inference Protocol: tensors as JSON, as bytes, or mixed."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
 import numpy as np
-import orjson
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from luminal.client.tensors import DTYPES, HEADER_LENGTH, describe, to_bytes
+from luminal.client.tensors import DTYPES, HEADER_LENGTH
 from luminal.ir.dtypes import Array, DType
+from luminal.ir.node import Node
 from luminal_gateway.bodies import parse_json
+from luminal_gateway.tensor_replies import NOT_FINITE, Form
 from luminal_infra.errors import BadRequestError
-
-_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 class Parameters(BaseModel):
@@ -23,7 +22,7 @@ class Parameters(BaseModel):
     binary_data_size: NonNegativeInt | None = None
     binary_data: bool | None = None
     binary_data_output: bool = False
-    classification: Any = None
+    classification: NonNegativeInt = 0
     shared_memory_region: Any = None
 
 
@@ -47,18 +46,22 @@ class InferRequest(BaseModel):
     outputs: list[Output] | None = None
     parameters: Parameters | None = None
 
-    def wanted_outputs(self, offered: Collection[str]) -> dict[str, bool]:
-        """Each output to send, and whether in binary."""
+    def wanted_outputs(self, offered: Mapping[str, Node]) -> dict[str, Form]:
         default = (self.parameters or _NO_PARAMETERS).binary_data_output
         wanted = {}
         for output in self.outputs or ():
             if output.name not in offered or output.name in wanted:
                 raise BadRequestError(
-                    f"Output {output.name!r} is unknown or repeated; there are {list(offered)}."
+                    f"Output {output.name!r:.100} is unknown or repeated; "
+                    f"there are {list(offered)}."
                 )
-            binary = _supported(output).binary_data
-            wanted[output.name] = default if binary is None else binary
-        return wanted or dict.fromkeys(offered, default)
+            asked, shape = _supported(output), offered[output.name].shape
+            wanted[output.name] = Form(
+                binary=default if asked.binary_data is None else asked.binary_data,
+                classes=asked.classification,
+                by_row=len(shape) > 1 and not isinstance(shape[0], int),
+            )
+        return wanted or dict.fromkeys(offered, Form(default))
 
 
 def decode_request(body: bytes, header_length: str | None) -> tuple[InferRequest, dict[str, Array]]:
@@ -84,23 +87,6 @@ def decode_request(body: bytes, header_length: str | None) -> tuple[InferRequest
     return request, inputs
 
 
-def encode_response(
-    fields: Mapping[str, str], outputs: Mapping[str, Array], wanted: Mapping[str, bool]
-) -> tuple[bytes, int | None]:
-    """The body, and the length of its JSON if bytes follow that."""
-    described, blobs = [], []
-    for name, binary in wanted.items():
-        output = describe(name, outputs[name])
-        if binary:
-            blobs.append(to_bytes(outputs[name]))
-            output["parameters"] = {"binary_data_size": len(blobs[-1])}
-        else:
-            output["data"] = _to_json(outputs[name])
-        described.append(output)
-    header = orjson.dumps({**fields, "outputs": described}, option=orjson.OPT_SERIALIZE_NUMPY)
-    return b"".join((header, *blobs)), len(header) if blobs else None
-
-
 def _header_length(text: str, body_length: int) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= body_length):
         raise BadRequestError(
@@ -111,10 +97,8 @@ def _header_length(text: str, body_length: int) -> int:
 
 def _supported(tensor: Output) -> Parameters:
     parameters = tensor.parameters or _NO_PARAMETERS
-    if parameters.classification or parameters.shared_memory_region:
-        raise BadRequestError(
-            f"{tensor.name!r} asks for classification or shared memory, which are not supported."
-        )
+    if parameters.shared_memory_region:
+        raise BadRequestError(f"{tensor.name!r:.100} is in shared memory; send it in the body.")
     return parameters
 
 
@@ -136,7 +120,7 @@ def _from_json(given: Input, dtype: DType) -> Array:
     if type(None) in kinds:
         raise _fault(given, "has null in its data; send NaN and infinities as binary data")
     if dtype.is_float and str in kinds:
-        values = [float(v) if v in _NOT_FINITE.values() else v for v in values]
+        values = [float(v) if v in NOT_FINITE.values() else v for v in values]
         kinds = set(map(type, values))
     if not kinds <= ({int, float} if dtype.is_float else {int} if dtype.is_integer else {bool}):
         raise _fault(given, f"has data that are not {given.datatype} values")
@@ -160,16 +144,6 @@ def _flat(given: Input) -> list[Any]:
     if len(values) != (needed := math.prod(given.shape)):
         raise _fault(given, f"has {len(values)} values, but its shape {given.shape} takes {needed}")
     return values
-
-
-def _to_json(array: Array) -> Array | list[Any]:
-    flat = np.ascontiguousarray(array).reshape(-1)
-    if not DType.of(array.dtype).is_float:
-        return flat
-    flat = flat.astype(np.float32) if flat.itemsize < 4 else flat
-    if np.isfinite(flat).all():
-        return flat
-    return [value if math.isfinite(value) else _NOT_FINITE[str(value)] for value in flat.tolist()]
 
 
 def _fault(given: Input, wording: str) -> BadRequestError:
