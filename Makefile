@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV := .venv
+INSTALL := $(VENV)/bin/pip install --quiet --constraint constraints.txt
+PINS := pyproject.toml constraints.txt
+
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+
+.PHONY: demo test lint test-long bench pins
+
+demo: $(VENV)/.server
+	$(VENV)/bin/python examples/demo.py
+
+test: lint
+	$(VENV)/bin/pytest
+
+lint: $(VENV)/.dev
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+test-long: $(VENV)/.dev
+	$(VENV)/bin/pytest -m long
+
+bench: $(VENV)/.bench
+	$(VENV)/bin/python -m tests.benchmarks
+
+# Pin what is installed. A local version, such as torch's +cpu, differs between machines.
+pins:
+	$(VENV)/bin/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Luminal needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.server: $(PINS) | $(VENV)/bin/pip
+	$(INSTALL) --editable '.[server]'
+	@touch $@
+
+$(VENV)/.dev: $(PINS) | $(VENV)/bin/pip
+	$(INSTALL) --editable '.[server,dev]'
+	@touch $@ $(VENV)/.server
+
+# Beside NumPy, OpenVINO's only dependency is its telemetry package, and it runs without that.
+$(VENV)/.bench: $(VENV)/.dev
+	$(INSTALL) --no-deps openvino
+	@touch $@

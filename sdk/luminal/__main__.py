@@ -1,0 +1,3 @@
+from luminal.cli import main
+
+main()
