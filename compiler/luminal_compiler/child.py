@@ -57,7 +57,11 @@ class Child:
                 [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.serve()"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
+                env={
+                    **os.environ,
+                    "OPENBLAS_NUM_THREADS": "1",
+                    "PYTHONPATH": os.pathsep.join(sys.path),
+                },
             )
         return self._process
 

@@ -65,7 +65,9 @@ def _groups(shape: Shape, source: Shape) -> tuple[tuple[list[int], list[int]], .
 
     def runs(ours: list[int], theirs: list[int]) -> Iterator[tuple[list[int], list[int]]]:
         while ours or theirs:
-            ends = {dims.product(source[a] for a in theirs[:j]): j for j in range(len(theirs), 0, -1)}
+            ends = {
+                dims.product(source[a] for a in theirs[:j]): j for j in range(len(theirs), 0, -1)
+            }
             sizes = ((dims.product(shape[a] for a in ours[:i]), i) for i in range(1, len(ours)))
             whole = len(ours), len(theirs)
             i, j = next(((i, ends[size]) for size, i in sizes if size in ends), whole)

@@ -174,7 +174,11 @@ class _Graph:
         """The axis to split, and the size of its inner part, if `axis = at` is half a reshape."""
         for other in sorted(dims.names(at) & self.axes, key=str):
             alone = dims.lift(other)
-            if at == alone or 1 in (extent(axis), extent(other)) or 0 in (extent(other), extent(axis)):
+            if (
+                at == alone
+                or 1 in (extent(axis), extent(other))
+                or 0 in (extent(other), extent(axis))
+            ):
                 continue
             if at == alone % extent(axis):
                 yield other, extent(axis)
@@ -281,7 +285,9 @@ class _Terms:
                 not all(operand.axes for operand in operands)
             ):
                 folded = a * b
-            case (Op.LESS_THAN | Op.EQUAL), [a, b] if fits(a, DType.INT32) and fits(b, DType.INT32):
+            case ((Op.LESS_THAN | Op.EQUAL), [a, b]) if fits(a, DType.INT32) and fits(
+                b, DType.INT32
+            ):
                 operands = (self._index(a, axes, DType.INT32), self._index(b, axes, DType.INT32))
         if folded is not None and dtype in (DType.INT32, DType.INT64) and fits(folded, dtype):
             return self._index(folded, axes, dtype)

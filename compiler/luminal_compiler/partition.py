@@ -101,7 +101,9 @@ def _joint_grid(
         return None
     lost = set(group.grid) - set(grid)
     grown = (other for other in group.local if lost.intersection(other.term.axes))
-    return None if any(group.footprint(other, sizes, grid) > _FOOTPRINT for other in grown) else grid
+    return (
+        None if any(group.footprint(other, sizes, grid) > _FOOTPRINT for other in grown) else grid
+    )
 
 
 def _has_weight(stage: Stage) -> bool:

@@ -53,6 +53,29 @@ class Packed:
             yield padded
 
 
+def packing(
+    node: Node, index: Sequence[Dim], vector: Axis | None, depth: Sequence[Axis], lanes: int
+) -> Packed:
+    """The layout that suits reading `node` at `index`, within a dot over `depth` if there is one."""
+    loops = [*(axis for axis in depth if axis != vector), vector]
+
+    def rank(place: int) -> int:
+        return max(
+            (n for n, axis in enumerate(loops) if axis in dims.names(index[place])), default=-1
+        )
+
+    order = tuple(sorted(range(node.rank), key=rank))
+    if vector is None or not depth or vector in depth or not order:
+        return Packed(node, order)
+    start = index[order[-1]] - dims.lift(vector)
+    aligned = vector not in dims.names(start) and start % lanes == 0
+    return Packed(node, order, lanes if aligned else None)
+
+
+def natural(node: Node) -> Packed:
+    return Packed(node, tuple(range(node.rank)))
+
+
 def write(path: Path, weights: Iterable[Packed]) -> dict[Packed, int]:
     """Write each weight once, in order. Returns their offsets."""
     offsets: dict[Packed, int] = {}

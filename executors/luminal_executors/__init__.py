@@ -1,7 +1,7 @@
 """Load compiled artifacts, run them and time them. Nothing here knows about graphs or Ray."""
 
 from luminal_executors.artifact import Artifact
-from luminal_executors.cpu import CpuDevice, Model, Run
+from luminal_executors.cpu import CpuDevice, Model, Run, shared_cpu
 from luminal_executors.errors import ArtifactError, BadInputError, ExecutorError
 
 __all__ = [
@@ -12,4 +12,5 @@ __all__ = [
     "ExecutorError",
     "Model",
     "Run",
+    "shared_cpu",
 ]

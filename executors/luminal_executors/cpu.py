@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from ctypes import c_double, c_int, c_int64, c_void_p
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +90,12 @@ class CpuDevice:
         if nbytes <= _IDLE_ARENA_BYTES:
             self._arena = arena
         return arena
+
+
+@cache
+def shared_cpu(threads: int | None = None) -> CpuDevice:
+    """One device for all models of this process that ask for as many threads."""
+    return CpuDevice(threads)
 
 
 class Model:

@@ -1,0 +1,79 @@
+"""The sizes to tune for. A model gets one plan for each, and any plan is right for all sizes."""
+
+import math
+
+from luminal.errors import ShapeError
+from luminal.ir import dims
+from luminal.ir.ops import REDUCTIONS
+from luminal.ir.program import Program
+from luminal.ir.samples import fit_sizes
+
+# A short request, a long one, and a batch. The first dynamic size is taken to count the rows.
+_ONE_SIZE = (1, 16, 256, 65536)
+_ROWS_AND_LENGTH = ((1, 16), (1, 128), (8, 128), (1, 2048))
+_ROWS_AND_SIDES = ((1, 64), (1, 224), (8, 224))
+
+# In operations. Below the first, one plan serves all sizes; above the second, timing is too slow.
+_TRIVIAL, _TOO_SLOW = 1 << 19, 16_000_000_000
+_TOO_LARGE = 1 << 25
+
+
+def choose_buckets(program: Program) -> list[dict[str, int]]:
+    """From small to large. A size that is only one of a graph's own few is not tried twice."""
+    found = {
+        _scale(sizes): sizes for sizes in map(lambda x: fit(program, x), _wanted(program)) if sizes
+    }
+    smallest, *larger = [found[scale] for scale in sorted(found)] or [fit_sizes(program, {})]
+    buckets = [smallest, *(sizes for sizes in larger if _affordable(program, sizes))]
+    worthwhile = [sizes for sizes in buckets if work(program, sizes) > _TRIVIAL]
+    return worthwhile[:3] or buckets[-1:]
+
+
+def awkward_sizes(program: Program) -> dict[str, int]:
+    """Small sizes that fill no tile or vector, where the ranges allow."""
+    wanted = {b.name.name: 3 if n == 0 else 5 + 2 * n for n, b in enumerate(program.bindings)}
+    if program.packing is not None:
+        wanted = _packed(program, 3, 7)
+    sizes = fit(program, wanted)
+    return sizes if sizes and work(program, sizes) <= _TOO_SLOW / 8 else fit_sizes(program, {})
+
+
+def fit(program: Program, wanted: dict[str, int]) -> dict[str, int] | None:
+    try:
+        return fit_sizes(program, wanted)
+    except ShapeError:
+        return None
+
+
+def work(program: Program, sizes: dict[str, int]) -> int:
+    """Roughly the operations of one call, with the body of a scan counted once."""
+    reduced = (node.sources[0] for node in program.nodes if node.op in REDUCTIONS)
+    counted = (*reduced, *program.inputs.values(), *program.roots)
+    return sum(dims.evaluate(node.size, sizes) for node in counted)
+
+
+def _affordable(program: Program, sizes: dict[str, int]) -> bool:
+    ports = (*program.inputs.values(), *program.roots)
+    elements = sum(dims.evaluate(node.size, sizes) for node in ports)
+    return work(program, sizes) <= _TOO_SLOW and elements <= _TOO_LARGE
+
+
+def _wanted(program: Program) -> list[dict[str, int]]:
+    names = [binding.name.name for binding in program.bindings]
+    if program.packing is not None:
+        return [_packed(program, rows, length) for rows, length in _ROWS_AND_LENGTH[:3]]
+    if len(names) < 2:
+        return [dict.fromkeys(names, size) for size in _ONE_SIZE]
+    shapes = _ROWS_AND_LENGTH if len(names) == 2 else _ROWS_AND_SIDES
+    return [{**dict.fromkeys(names, length), names[0]: rows} for rows, length in shapes]
+
+
+def _packed(program: Program, rows: int, length: int) -> dict[str, int]:
+    packing = program.packing
+    assert packing is not None
+    wanted = ((packing.rows, rows), (packing.tokens, rows * min(length, packing.longest)))
+    return {name.name: size for value, size in wanted for name in dims.names(value)}
+
+
+def _scale(sizes: dict[str, int]) -> int:
+    return math.prod(sizes.values())

@@ -1,0 +1,79 @@
+"""C text: nested blocks that name each distinct expression once, and integer expressions."""
+
+from __future__ import annotations
+
+import itertools
+from collections import ChainMap
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from luminal.ir import dims
+from luminal.ir.dims import Dim, Name
+
+_CALLS = {"//": "floor_div", "%": "floor_mod", "min": "least", "max": "greatest"}
+
+
+class Code:
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._defined: ChainMap[str, str] = ChainMap()
+        self._numbers = itertools.count()
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines) + "\n"
+
+    def line(self, text: str) -> None:
+        self._lines.append(text)
+
+    def fresh(self) -> str:
+        return f"x{next(self._numbers)}"
+
+    def define(self, kind: str, expression: str) -> str:
+        """A variable that holds `expression`. Memory that it reads must not change meanwhile."""
+        if expression not in self._defined:
+            self._defined[expression] = name = self.fresh()
+            self.line(f"{kind} {name} = {expression};")
+        return self._defined[expression]
+
+    @contextmanager
+    def block(self, header: str = "") -> Iterator[Code]:
+        """Lines that are added to this code while the block is open come before the block."""
+        inner = Code()
+        inner._defined, inner._numbers = self._defined.new_child(), self._numbers
+        yield inner
+        self._lines += [*f"{header} {{".strip().split("\n"), *(f"  {x}" for x in inner._lines), "}"]
+
+    def sizes(self, names: Iterable[str], source: str) -> None:
+        for number, name in enumerate(names):
+            self.line(f"const int64_t {name} = {source}[{number}];")
+
+
+def integer(value: Dim) -> str:
+    """`value` as an int64 expression that needs no brackets around it."""
+    if isinstance(value, int):
+        return _number(value)
+    summands = []
+    for monomial, coefficient in value.terms:
+        factors = [*map(_factor, monomial)]
+        if coefficient != 1 or not factors:
+            factors.append(_number(coefficient))
+        summands.append(" * ".join(factors))
+    text = " + ".join(summands).replace("+ -", "- ")
+    return text if text.isidentifier() else f"({text})"
+
+
+def _number(value: int) -> str:
+    return str(value) if abs(value) < 2**31 else f"(int64_t){value % 2**64}u"
+
+
+def _factor(factor: Name | dims.Call) -> str:
+    if isinstance(factor, Name):
+        return factor.name
+    left, right = integer(factor.left), integer(factor.right)
+    if (
+        factor.op in ("//", "%")
+        and isinstance(factor.right, int)
+        and dims.bounds(factor.left)[0] >= 0
+    ):
+        return f"(int64_t)((uint64_t){left} {factor.op[0]} {right})"
+    return f"{_CALLS[factor.op]}({left}, {right})"

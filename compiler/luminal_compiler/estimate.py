@@ -1,0 +1,212 @@
+"""A model of the cycles that a kernel takes under a schedule. It picks the default schedule, and is
+the starting point of the model that the search fits to its measurements.
+
+The constants describe a recent server core. They only have to rank schedules.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from luminal.ir.ops import Op
+from luminal_compiler import terms
+from luminal_compiler.schedule import Block, Choice, Schedule, Space, ladder, streamed_weight
+from luminal_compiler.terms import Axis, volume
+from luminal_compiler.tiles import Kind, Step, Value, lane_slope, parts
+
+_L1_BYTES, _L2_BYTES = 28 << 10, 600 << 10
+_BYTES_PER_CYCLE = 24
+_LATENCY = 4
+_TASK, _LOOP, _WAKING = 100, 12, 1500
+# Where bounds narrow an axis, it is taken to be this much longer than a tile of the grid.
+_BOUNDED_LENGTH = 96
+
+
+def instructions(values: Iterable[Value], vector: Axis | None, lanes: int) -> float:
+    total = 0.0
+    for part in parts(values):
+        if isinstance(part.op, Op):
+            total += terms.cost(part.op)
+        elif part.op is Kind.LOAD and vector is not None and vector in part.names:
+            total += 1 if lane_slope(part.index, vector, lanes) == 1 else 2 * lanes
+        else:
+            total += part.op not in (Kind.LITERAL, Kind.TOTAL)
+    return total
+
+
+@dataclass(frozen=True)
+class Estimate:
+    compute: float
+    traffic: float
+    tasks: int
+    cycles: float
+
+
+@dataclass(frozen=True)
+class _Costs:
+    epilogue: float
+    operands: Sequence[tuple[float, bool, bool]]
+    """For each: its instructions, and whether it varies along the rows and along the vectors."""
+    weighted: bool
+
+
+class Estimator:
+    def __init__(self, space: Space, threads: int) -> None:
+        self._space, self._threads, self._lanes = space, threads, space.target.lanes
+        kernel = space.kernel
+        axes = {*kernel.tiled, *(a for step in kernel.steps for a in (*step.axes, *step.over))}
+        self._extents = {axis: volume([axis], space.sizes) for axis in axes}
+        self._costs = {step: self._step_costs(step) for step in kernel.steps}
+        loads = {x: None for step in kernel.steps for x in step.parts if x.op is Kind.LOAD}
+        touched = {x.arg: x.names & axes for x in loads}
+        self._shared = [(m.dtype.itemsize, on) for m, on in touched.items() if m.size is None]
+        self._local = [(m.dtype.itemsize, on) for m, on in touched.items() if m.size is not None]
+        self._main = max(kernel.steps, key=self._points, default=None)
+
+    def best(self) -> Choice:
+        """Turn one knob at a time, for as long as that helps."""
+        options = [range(len(knob)) for knob in self._space.knobs.values()]
+        known: dict[Choice, float] = {}
+
+        def cycles(choice: Choice) -> float:
+            if choice not in known:
+                known[choice] = self.estimate(choice).cycles
+            return known[choice]
+
+        def descend(choice: Choice) -> Choice:
+            start = choice
+            for knob, numbers in enumerate(options):
+                turned = ((*choice[:knob], n, *choice[knob + 1 :]) for n in numbers)
+                choice = min(choice, *turned, key=cycles)
+            return choice if choice == start else descend(choice)
+
+        starts = ([n[-1] * share // 2 for n in options] for share in (0, 1, 2))
+        return min((descend(tuple(start)) for start in starts), key=cycles)
+
+    def estimate(self, choice: Choice) -> Estimate:
+        kernel, schedule = self._space.kernel, self._space.schedule(choice)
+        extents = dict(self._extents)
+        for bound in kernel.bounds:
+            tile = math.prod(schedule.tiles.get(axis, 1) for axis in bound.axes)
+            extents[bound.axis] = min(extents[bound.axis], _BOUNDED_LENGTH + tile)
+        counts = {axis: -(-extents[axis] // tile) for axis, tile in schedule.tiles.items()}
+        tasks = math.prod(counts[axis] for axis in kernel.grid)
+        compute = float(_TASK * tasks)
+        for steps, around in (
+            (kernel.head + kernel.tail, kernel.grid),
+            (kernel.loop, kernel.tiled),
+        ):
+            for step in steps:
+                again = math.prod(counts[axis] for axis in around if axis not in step.axes)
+                compute += again * self._step_cycles(step, schedule, extents, counts)
+        within = {axis: min(n, schedule.tiles.get(axis, n)) for axis, n in extents.items()}
+        local = _nbytes(self._local, within)
+        compute *= 1 + 0.03 * math.log2(1 + local / _L1_BYTES) + 0.3 * (local > _L2_BYTES)
+        threads = min(self._threads, tasks) if compute > schedule.shared_work else 1
+        traffic = self._traffic(schedule, extents, counts, threads) / _BYTES_PER_CYCLE
+        # Threads finish apart by part of a task, however evenly the tasks divide.
+        rounds = -(-tasks // threads) + 0.2 * (threads > 1)
+        cycles = (compute + traffic) * rounds / tasks + _WAKING * (threads > 1)
+        return Estimate(compute, traffic, tasks, cycles)
+
+    def _step_cycles(
+        self,
+        step: Step,
+        schedule: Schedule,
+        extents: Mapping[Axis, int],
+        counts: Mapping[Axis, int],
+    ) -> float:
+        costs, block = self._costs[step], schedule.blocks.get(step, Block())
+        across = step.vector in step.over
+
+        def pieces(axis: Axis | None, unit: int, most: int) -> dict[int, int]:
+            whole = extents[axis] if axis else 1
+            tile = schedule.tiles.get(axis, whole) if axis else 1
+            static = axis is None or isinstance(axis.high, int)
+            found: dict[int, int] = {}
+            for length, times in ((tile, whole // tile), (whole % tile, 1)):
+                left = -(-length // unit)
+                for size in [most, left % most or 1] if static else ladder(most):
+                    found[size] = found.get(size, 0) + times * (left // size)
+                    left %= size
+            return found
+
+        others = math.prod(extents[a] for a in step.axes if a not in (step.rows, step.vector))
+        columns = {block.vectors: 1} if across else pieces(step.vector, self._lanes, block.vectors)
+        if step.reduce is None:
+            runs = counts.get(step.vector, 1) if step.vector else 1
+            return others * (columns[1] * costs.epilogue / 2 + runs * _LATENCY)
+        depth = math.prod(extents[axis] / counts.get(axis, 1) for axis in step.over)
+        depth /= self._lanes * block.vectors if across else 1
+        cycles = 0.0
+        for rows, row_count in pieces(step.rows, 1, block.rows).items():
+            for vectors, count in columns.items():
+                inner = self._inner_cycles(costs, rows, vectors, schedule)
+                results = rows * (4 if across else vectors)
+                overhead = _LOOP + results * (costs.epilogue / 2 + 1 - schedule.direct)
+                cycles += row_count * count * (depth * inner + overhead)
+        # Writing a long epilogue out many times costs compile time and instruction cache.
+        return others * cycles * (1 + 0.002 * costs.epilogue * schedule.direct)
+
+    def _inner_cycles(self, costs: _Costs, rows: int, vectors: int, schedule: Schedule) -> float:
+        loads = sum(
+            n * (rows if down else 1) * (vectors if along else 1)
+            for n, down, along in costs.operands
+        )
+        cycles = max(rows * vectors / 2, loads / 2, _LATENCY) + 0.04 * (loads + vectors + 3)
+        cycles *= 1 + 0.003 * (schedule.unroll - 1) + 0.004 * max(rows - 8, 0)
+        return cycles + 0.05 * schedule.prefetch
+
+    def _traffic(
+        self,
+        schedule: Schedule,
+        extents: Mapping[Axis, int],
+        counts: Mapping[Axis, int],
+        threads: int,
+    ) -> float:
+        """The bytes that come from beyond a core's own cache, counted once for each core."""
+        loops = [(axis, counts[axis]) for axis in schedule.order]
+        step, exposed = self._main, 1.0
+        if step in schedule.blocks and step.rows and step.vector and step.vector in step.axes:
+            block = schedule.blocks[step]
+            inner = [(step.vector, block.vectors * self._lanes), (step.rows, block.rows)]
+            for axis, size in inner[::-1] if schedule.rows_outside else inner:
+                loops.append((axis, -(-schedule.tiles.get(axis, extents[axis]) // size)))
+            if self._costs[step].weighted:
+                asked = schedule.prefetch * loops[-1][1] * (not schedule.rows_outside)
+                exposed = 1 - 0.5 * min(1, asked / block.vectors)
+        held: dict[Axis, float] = dict(extents)
+        totals = [float(_nbytes([memory], held)) for memory in self._shared]
+        for axis, count in loops:
+            held[axis] /= count
+            evicted = _nbytes(self._shared, held) > _L2_BYTES
+            again = count if evicted else min(count, threads)
+            totals = [
+                n * (1 if axis in on else again)
+                for n, (_, on) in zip(totals, self._shared, strict=True)
+            ]
+            threads = -(-threads // count)
+        return sum(totals) * exposed
+
+    def _step_costs(self, step: Step) -> _Costs:
+        operands = [
+            (
+                instructions([x], step.vector, self._lanes),
+                step.rows in x.names,
+                step.vector in x.names,
+            )
+            for x in (step.reduce.operands if step.reduce else ())
+        ]
+        epilogue = instructions([step.value, step.target], step.vector, self._lanes)
+        return _Costs(epilogue, operands, streamed_weight(step) is not None)
+
+    def _points(self, step: Step) -> int:
+        return math.prod(self._extents[axis] for axis in (*step.axes, *step.over))
+
+
+def _nbytes(
+    memories: Iterable[tuple[int, frozenset[Axis]]], lengths: Mapping[Axis, float]
+) -> float:
+    return sum(itemsize * math.prod(lengths[axis] for axis in axes) for itemsize, axes in memories)

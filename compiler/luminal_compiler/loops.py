@@ -1,0 +1,103 @@
+"""Stage 4d: reshape one step's loops for the registers: merge axes, pick rows, pack operands."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+from luminal.ir import dims
+from luminal.ir.ops import Op
+from luminal_compiler import tiles
+from luminal_compiler.frame import Frame
+from luminal_compiler.terms import Axis, Sizes, extent, new_axis, volume
+from luminal_compiler.tiles import Kind, Step, Value
+
+# The most elements of a packed operand for each point of the grid.
+_PACKED_DEPTH = 1 << 14
+_REUSE_TO_PACK = 4
+# Rows this far apart fall into a few sets of the cache, so they are worth copying for this reuse.
+_FAR_APART, _REUSE_TO_COPY = 512, 64
+
+
+def merge_axes(step: Step) -> Step:
+    """Fewer, longer loops. For a step that has its kernel to itself."""
+    for outer, inner in (*pairwise(step.axes), *pairwise(step.over)):
+        if min(dims.bounds(extent(axis))[1] for axis in (outer, inner)) < 1:
+            continue
+        merged = _merge(step, outer, inner)
+        if step.vector == outer:
+            continue
+        # The rows of a dot find their places once, outside its inner loops.
+        free = step.vector in step.axes and {outer, inner} <= set(_reusing(step))
+        if free or set(tiles.divisions(merged)) <= set(tiles.divisions(step)):
+            return merge_axes(merged)
+    return step
+
+
+def _merge(step: Step, outer: Axis, inner: Axis) -> Step:
+    both = new_axis(f"{outer}{inner}", extent(outer) * extent(inner))
+    parts = {outer: dims.lift(both) // extent(inner), inner: dims.lift(both) % extent(inner)}
+
+    def merged(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+        return tuple(both if axis == inner else axis for axis in axes if axis != outer)
+
+    step = step.with_indices(lambda index: dims.substitute(index, parts))
+    return replace(
+        step,
+        axes=merged(step.axes),
+        vector=both if step.vector == inner else step.vector,
+        reduce=step.reduce and replace(step.reduce, over=merged(step.over)),
+    )
+
+
+def _reusing(step: Step) -> list[Axis]:
+    """The axes along which a dot reads the same vectors again."""
+    if step.reduce is None or not step.is_dot:
+        return []
+    vectors = [operand for operand in step.reduce.operands if step.vector in operand.names]
+    others = (axis for axis in step.axes if axis != step.vector)
+    return [axis for axis in others if all(axis not in operand.names for operand in vectors)]
+
+
+def with_rows(step: Step, sizes: Sizes) -> Step:
+    if step.reduce is None:
+        return step
+    others = [axis for axis in step.axes if axis != step.vector and extent(axis) != 1]
+    if reusing := [axis for axis in _reusing(step) if axis in others]:
+        return replace(step, rows=max(reusing[::-1], key=lambda axis: volume([axis], sizes)))
+    return replace(step, rows=others[-1] if others else None)
+
+
+def pack_operands(step: Step, frame: Frame, sizes: Sizes, alone: bool) -> Iterator[Step]:
+    """Steps that copy a dot's awkward operands to local tiles, and then the dot on those."""
+    if step.reduce is None or not step.is_dot or step.vector not in step.axes:
+        yield step
+        return
+    operands = list(step.reduce.operands)
+    for position, operand in enumerate(operands):
+        outer = [a for a in step.axes if a in operand.names and a != step.vector]
+        along = [step.vector] if step.vector in operand.names else []
+        axes = (*outer, *(axis for axis in step.over if axis in operand.names), *along)
+        reuse = volume(set(step.axes) - operand.names, sizes)
+        if not axes or volume(set(axes).difference(frame.tiled), sizes) > _PACKED_DEPTH:
+            continue
+        if reuse >= _reuse_to_pack(operand, axes, step, frame.lanes, sizes, alone):
+            operands[position] = frame.whole((step, position), operand.dtype, axes)
+            yield Step(axes, axes[-1], operands[position], operand)
+    yield replace(step, reduce=replace(step.reduce, operands=tuple(operands)))
+
+
+def _reuse_to_pack(
+    operand: Value, axes: tuple[Axis, ...], step: Step, lanes: int, sizes: Sizes, alone: bool
+) -> float:
+    while operand.op is Op.CAST:
+        (operand,) = operand.operands
+    if operand.op is not Kind.LOAD or operand.guards or operand.operands:
+        return _REUSE_TO_PACK
+    depth = tiles.slope(operand.index, step.over[-1])
+    if axes[-1] != step.vector:
+        return _REUSE_TO_PACK * lanes if depth is None else float("inf")
+    if tiles.lane_slope(operand.index, axes[-1], lanes) != 1:
+        return _REUSE_TO_PACK
+    plain = depth is not None and all(name.name in sizes for name in dims.names(depth))
+    far = depth is not None and plain and dims.evaluate(depth, sizes) >= _FAR_APART
+    return _REUSE_TO_COPY if far and alone else float("inf")

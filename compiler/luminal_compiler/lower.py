@@ -1,0 +1,135 @@
+"""Stage 4c: a group of stages becomes a kernel of the tile IR."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from luminal.ir import dims
+from luminal.ir.dims import Dim
+from luminal.ir.dtypes import DType
+from luminal.ir.ops import Op
+from luminal_compiler import loops, tiles, weights
+from luminal_compiler.formulas import Formulas, accumulator, apply, cast, literal
+from luminal_compiler.frame import Argument, Frame
+from luminal_compiler.layout import Layout
+from luminal_compiler.one_pass import one_pass
+from luminal_compiler.partition import Group
+from luminal_compiler.stages import Stage
+from luminal_compiler.terms import Axis, Limit, Sizes, Term, extent, row_major
+from luminal_compiler.tiles import Bound, Kernel, Kind, Memory, Reduce, Sort, Step, Value
+
+_FAR = 1 << 40  # Beyond every axis, and far from overflowing.
+
+
+@dataclass(frozen=True)
+class Context:
+    stages: Mapping[Term, Stage]
+    layouts: Mapping[Stage, Layout]
+    sizes: Sizes
+    lanes: int
+
+
+def lower(group: Group, context: Context) -> Iterator[tuple[Kernel, list[Argument]]]:
+    """The kernels to launch in order, each with its arguments."""
+    last = group.stages[-1]
+    makers = [_Lowering.sort] if last.term.op is Op.SORT else [_Lowering.stages]
+    for make in makers + [_Lowering.scatter] * (last.term.op is Op.SCATTER):
+        lowering = _Lowering(group, context)
+        yield make(lowering), list(lowering.frame.arguments)
+
+
+class _Lowering:
+    def __init__(self, group: Group, context: Context) -> None:
+        self.group, self.context, self.frame = group, context, Frame(context.lanes)
+        order = context.layouts[group.stages[-1]].order
+        self.grid = self.frame.axes([axis for axis in order if axis in group.grid])
+        self.stream = self.frame.axis(group.stream) if group.stream else None
+        self.frame.tiled = (*self.grid, self.stream)
+
+    def stages(self) -> Kernel:
+        group, frame, sizes = self.group, self.frame, self.context.sizes
+        bounds = tuple(map(self._bound, group.limits))
+        if self.stream:
+            head, loop, tail = one_pass(group, frame, sizes, self._step)
+            return Kernel(self.grid, frame.memories, head, self.stream, loop, tail, bounds)
+        steps = [self._step(stage) for stage in group.stages]
+        alone = len(steps) == 1
+        if alone and not bounds:
+            steps = [loops.merge_axes(steps[0])]
+            frame.tiled = self.grid = steps[0].axes
+        steps = [loops.with_rows(step, sizes) for step in steps]
+        head = tuple(new for old in steps for new in loops.pack_operands(old, frame, sizes, alone))
+        return Kernel(self.grid, frame.memories, head, bounds=bounds)
+
+    def scatter(self) -> Kernel:
+        """The updates, in order. Tiles cut only the axes that are not looked up."""
+        term = self.group.stages[-1].term
+        _, updates, *indices = term.operands
+        leading, trailing = term.axes[: len(indices)], self.frame.axes(term.axes[len(indices) :])
+        vector = trailing[-1] if trailing else None
+        formulas = self._formulas(vector)
+        at = self.frame.point((*term.arg.over, *term.axes[len(indices) :]))
+        target = formulas.load(term, *formulas.look_up(leading, indices, at))
+        update = formulas.read(updates, at)
+        if term.arg.combine is not None:
+            update = apply(term.arg.combine, target, update)
+        step = Step((*self.frame.axes(term.arg.over), *trailing), vector, target, update)
+        return Kernel(trailing, self.frame.memories, (step,))
+
+    def sort(self) -> Kernel:
+        term = self.group.stages[-1].term
+        (keys,) = term.operands
+        *axes, along = self.frame.axes(term.axes)
+        key = tiles.load(self.frame.argument(keys, keys.dtype), row_major((*axes, along)))
+        target = tiles.load(self.frame.argument(term, term.dtype), row_major(axes) * extent(along))
+        entries = self.frame.scratch("entries", DType.INT64, 4 * extent(along))
+        sort = Sort(tuple(axes), along, key, target, term.arg, entries)
+        return Kernel(tuple(axes), self.frame.memories, sort=sort)
+
+    def _step(self, stage: Stage, total: Value | None = None) -> Step:
+        """The stage as one step. Given the `total` of its reduction, only what follows that."""
+        layout, anchor = self.context.layouts[stage], stage.anchor
+        at = self.frame.point((*layout.order, *layout.over))
+        axes, over = self.frame.axes(layout.order), self.frame.axes(layout.over)
+        vector = self.frame.axis(layout.vector) if layout.vector else None
+        reduce = None
+        if anchor and total is None:
+            total = tiles.value(Kind.TOTAL, accumulator(anchor.dtype))
+            body = self._formulas(vector, over if len(anchor.operands) == 2 else ())
+            operands = tuple(body.read(operand, at) for operand in anchor.operands)
+            if anchor.arg.combine is Op.ADD and [x.op for x in operands] == [Op.MUL]:
+                operands = operands[0].operands
+            operands = tuple(cast(operand, total.dtype) for operand in operands)
+            reduce = Reduce(anchor.arg.combine, over, operands, total.dtype)
+        elif vector in over:
+            vector = axes[-1] if axes else None
+        formulas = self._formulas(vector, total=total)
+        result = formulas.compute(stage.term, at)
+        return Step(axes, vector, formulas.load(stage.term, at), result, reduce)
+
+    def _bound(self, limit: Limit) -> Bound:
+        edge = self._formulas(None).read(limit.bound, self.frame.point(limit.bound.axes))
+        if edge.dtype.itemsize == 8:
+            edge = apply(Op.MIN, edge, literal(_FAR, edge.dtype))
+        edge = apply(Op.MAX, cast(edge, DType.INT64), literal(-_FAR, DType.INT64))
+        edge = apply(Op.ADD, edge, literal(limit.offset, DType.INT64))
+        axes = self.frame.axes(limit.bound.axes)
+        return Bound(self.frame.axis(limit.axis), limit.below, axes, edge)
+
+    def _formulas(
+        self, vector: Axis | None, depth: Sequence[Axis] = (), total: Value | None = None
+    ) -> Formulas:
+        return Formulas(self.context.stages, partial(self._locate, vector, depth), total)
+
+    def _locate(
+        self, vector: Axis | None, depth: Sequence[Axis], term: Term, index: Sequence[Dim]
+    ) -> tuple[Memory, Dim]:
+        if weights.is_constant(term):
+            packed = weights.packing(term.arg, index, vector, depth, self.context.lanes)
+            return self.frame.argument(packed, term.dtype), packed.offset(index)
+        stage, at = self.context.stages[term], dict(zip(term.axes, index, strict=True))
+        order = self.context.layouts[stage].order
+        if stage in self.group.local:
+            index = [at[axis] for axis in order]
+            return self.frame.local(stage, term.dtype, self.frame.axes(order), index)
+        return self.frame.argument(term, term.dtype), dims.substitute(row_major(order), at)

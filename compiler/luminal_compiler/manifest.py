@@ -1,0 +1,56 @@
+"""A program's signature as the executor reads it, which knows nothing of graphs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from luminal.ir import dims
+from luminal.ir.dims import Dim, Name
+from luminal.ir.node import Node
+from luminal.ir.program import Program
+from luminal_executors.signature import Size
+
+
+def signature(program: Program) -> dict[str, Any]:
+    inputs = list(program.inputs)
+    return {
+        "inputs": _ports(program.inputs),
+        "outputs": _ports(program.outputs),
+        "sizes": [
+            {
+                "name": binding.name.name,
+                "input": inputs.index(binding.input),
+                "axis": binding.axis,
+                "scale": binding.scale,
+                "offset": binding.offset,
+                "low": binding.name.low,
+                "high": binding.name.bounds[1],
+            }
+            for binding in program.bindings
+        ],
+        "guards": [{"value": _size(x), "fault": fault} for x, fault in program.guards.items()],
+    }
+
+
+def _ports(nodes: Mapping[str, Node]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "dtype": node.dtype.value,
+            "shape": [_size(size) for size in node.shape],
+            "shown": str(list(node.shape)),
+        }
+        for name, node in nodes.items()
+    ]
+
+
+def _size(value: Dim) -> Size:
+    if isinstance(value, int):
+        return value
+
+    def factor(x: Name | dims.Call) -> Size:
+        return x.name if isinstance(x, Name) else [x.op, *map(_size, x.operands)]
+
+    return [
+        "+",
+        *(["*", coefficient, *map(factor, monomial)] for monomial, coefficient in value.terms),
+    ]

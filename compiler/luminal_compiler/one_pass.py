@@ -1,0 +1,95 @@
+"""Run all of a kernel's reductions over one axis in a single pass, a chunk at a time.
+
+Each reduction carries its total from chunk to chunk. A sum that `rules/one_pass.egg` found to scale
+with a maximum is corrected whenever that maximum grows, so nothing as long as the axis is stored.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TypeAlias
+
+from luminal.ir.ops import Op, identity
+from luminal_compiler import loops
+from luminal_compiler.formulas import apply, literal
+from luminal_compiler.frame import Frame
+from luminal_compiler.partition import Group, needed_by_body
+from luminal_compiler.stages import Stage
+from luminal_compiler.terms import Rescale, Sizes
+from luminal_compiler.tiles import Kind, Step, Value
+
+Steps: TypeAlias = tuple[Step, ...]
+Lower: TypeAlias = Callable[[Stage, Value | None], Step]
+
+
+def one_pass(group: Group, frame: Frame, sizes: Sizes, lower: Lower) -> tuple[Steps, Steps, Steps]:
+    """The steps before the loop over `group.stream`, within it, and after it."""
+    assert group.stream is not None
+    stream = frame.axis(group.stream)
+    reducing = [stage for stage in group.stages if group.stream in stage.over]
+    needed = needed_by_body(group, reducing)
+    late = set(reducing)
+    for stage in group.stages:
+        if stage in late or group.stream in stage.term.axes:
+            late |= {stage, *(site.stage for site in stage.uses)}
+    head: list[Step] = []
+    loop: list[Step] = []
+    tail: list[Step] = []
+    corrections: dict[Rescale, Value] = {}
+
+    def add(steps: list[Step], step: Step) -> None:
+        *packs, step = loops.pack_operands(loops.with_rows(step, sizes), frame, sizes, alone=False)
+        written = {other.target.arg for other in loop}
+        for pack in packs:
+            moves = stream in pack.axes or any(
+                x.arg in written for x in pack.parts if x.op is Kind.LOAD
+            )
+            (head if steps is loop and not moves else steps).append(pack)
+        steps.append(step)
+
+    for stage in group.stages:
+        step = lower(stage, None)
+        if stage not in late:
+            add(head, step)
+        elif stage in reducing:
+            assert stage.anchor is not None and step.reduce is not None
+            combine, dtype = step.reduce.combine, step.reduce.dtype
+            carried = before = frame.whole((stage, "carried"), dtype, step.axes)
+            head.append(_store(step, carried, literal(identity(combine, dtype), dtype)))
+            if stage.anchor.arg.rescale in corrections:
+                before = apply(Op.MUL, carried, corrections[stage.anchor.arg.rescale])
+            chunk = next(part for part in step.parts if part.op is Kind.TOTAL)
+            grown = frame.whole((stage, "grown"), dtype, step.axes) if stage in needed else carried
+            add(loop, replace(step, target=grown, value=apply(combine, before, chunk)))
+            if stage in needed:
+                for rescale in _scaled_by(stage, reducing):
+                    corrections[rescale] = frame.whole(rescale, dtype, step.axes)
+                    loop.append(_store(step, corrections[rescale], _ratio(rescale, carried, grown)))
+                loop += [_store(step, carried, grown), lower(stage, _finite(carried))]
+            tail.append(lower(stage, carried))
+        else:
+            if stage in needed:
+                add(loop, step)
+            if group.stream not in stage.term.axes:
+                add(tail, step)
+    return tuple(head), tuple(loop), tuple(tail)
+
+
+def _store(like: Step, target: Value, value: Value) -> Step:
+    return Step(like.axes, like.axes[-1] if like.axes else None, target, value)
+
+
+def _scaled_by(peak: Stage, reducing: list[Stage]) -> Iterator[Rescale]:
+    rescales = dict.fromkeys(stage.anchor.arg.rescale for stage in reducing if stage.anchor)
+    return (rescale for rescale in rescales if rescale and rescale.peak is peak.anchor)
+
+
+def _finite(peak: Value, floor: float = float("-inf")) -> Value:
+    """A maximum that has met only masked elements would turn them into NaN."""
+    return apply(Op.MAX, peak, literal(max(floor, peak.dtype.finite_range[0]), peak.dtype))
+
+
+def _ratio(rescale: Rescale, old: Value, new: Value) -> Value:
+    """exp(rate · (old - new)), as one exponential: either alone might overflow."""
+    minus_new = apply(Op.MUL, _finite(new, rescale.floor), literal(-1, new.dtype))
+    difference = apply(Op.ADD, _finite(old, rescale.floor), minus_new)
+    return apply(Op.EXP, apply(Op.MUL, difference, literal(rescale.rate, new.dtype)))

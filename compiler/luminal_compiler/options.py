@@ -1,0 +1,56 @@
+"""What a caller can ask of the compiler, and what it hears back meanwhile."""
+
+import math
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from luminal.errors import UnsupportedError
+from luminal_compiler.egraph import RULES
+
+VERSION = "1"
+"""Raise it when the same graph would compile to other code."""
+
+_MAX_THREADS = 1024
+
+Lease: TypeAlias = Callable[[], AbstractContextManager[object]]
+"""Held while timing, so that the device does nothing else."""
+
+
+def _default_cache() -> Path:
+    return Path(os.environ.get("LUMINAL_HOME") or "~/.luminal").expanduser() / "cache" / "schedules"
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str = "cpu"
+    budget: float = 60.0
+    """Seconds of search. With 0, the cost model alone picks the schedules."""
+    precision: str = "exact"
+    threads: int | None = None
+    cache: Path | None = field(default_factory=_default_cache)
+    """Where searches leave their results for later ones."""
+    rules: tuple[str, ...] = RULES
+    strategy: Literal["tree", "random"] = "tree"
+    """This and `rules` exist to measure what each part of the compiler buys."""
+
+    def __post_init__(self) -> None:
+        if self.device != "cpu":
+            raise UnsupportedError(f"Cannot compile for the device {self.device!r}; use 'cpu'.")
+        if self.precision not in ("exact", "fast"):
+            raise UnsupportedError(f"Unknown precision {self.precision!r}; use 'exact' or 'fast'.")
+        if not isinstance(self.budget, int | float) or not 0 <= self.budget < math.inf:
+            raise UnsupportedError(f"The budget is {self.budget!r}; give seconds, or 0 for none.")
+        if self.threads is not None and self.threads not in range(1, _MAX_THREADS + 1):
+            raise UnsupportedError(f"Cannot use {self.threads!r} threads; give 1..{_MAX_THREADS}.")
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: str
+    fraction: float
+    """Of the whole compilation."""
+    detail: str = ""

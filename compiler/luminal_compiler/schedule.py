@@ -1,0 +1,146 @@
+"""A schedule is all that is left to choose about a kernel. No choice changes what it computes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from luminal_compiler.cpu.target import Target
+from luminal_compiler.terms import Axis, Sizes, volume
+from luminal_compiler.tiles import Kernel, Kind, Step, Value, parts
+
+Choice: TypeAlias = tuple[int, ...]
+"""The number of an option for each knob of a space, in order."""
+
+_TILE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1024, 4096)
+_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16)
+_CUTS = (2, 4, 8)
+
+
+@dataclass(frozen=True)
+class Block:
+    """The accumulators of a reduction: `rows` by `vectors` registers."""
+
+    rows: int = 1
+    vectors: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.rows}×{self.vectors}"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    tiles: Mapping[Axis, int]
+    units: Mapping[Axis, int]
+    """What each tile's start is a multiple of."""
+    blocks: Mapping[Step, Block]
+    order: tuple[Axis, ...]
+    """The grid, outermost first. Each thread starts with a run of neighbouring tiles."""
+    rows_outside: bool
+    """Whether a block's rows stay while its vectors change, or the reverse."""
+    prefetch: int
+    """Lines of the next panel of weights to ask for at each step of a dot."""
+    unroll: int
+    direct: bool
+    """Whether the epilogue is written out for each accumulator, instead of as a loop."""
+    shared_work: int
+    """The least work for which other threads are woken."""
+
+
+Option: TypeAlias = int | Block
+
+
+class Space:
+    """The schedules of one kernel, as knobs that can each be turned alone."""
+
+    def __init__(self, kernel: Kernel, sizes: Sizes, target: Target) -> None:
+        self.kernel, self.sizes, self.target = kernel, sizes, target
+        reductions = [step for step in dict.fromkeys(kernel.steps) if step.reduce]
+        self._reductions = sorted(reductions, key=lambda step: -self._work(step))
+        dots = [step for step in self._reductions if step.is_dot and step.vector in step.axes]
+        self.knobs: dict[str, tuple[Option, ...]] = {}
+        for number, step in enumerate(self._reductions):
+            self.knobs[f"block {number}"] = self._blocks(step)
+        for axis in kernel.tiled:
+            limit = volume([axis], sizes) // (target.lanes if self._is_vector(axis) else 1)
+            counts = [count for count in _TILE_COUNTS if count < 2 * limit] or [1]
+            # A negative count asks for that many equal parts instead.
+            self.knobs[f"tile {axis}"] = (*counts, *(-n for n in _CUTS if 2 * n <= limit))
+        self.knobs["swap"] = (0, 1) if len(kernel.grid) > 1 and dots else (0,)
+        self.knobs["rows outside"] = (0, 1) if dots else (0,)
+        self.knobs["prefetch"] = (0, 1, 2, 4) if any(map(streamed_weight, dots)) else (0,)
+        self.knobs["unroll"] = (1, 2, 4) if dots else (1,)
+        self.knobs["direct"] = (0, 1) if dots else (0,)
+        self.knobs["shared work"] = (1 << 12, 1 << 15)
+
+    def describe(self, choice: Choice) -> dict[str, str]:
+        """The knobs that had more than one option."""
+        pairs = zip(self.knobs.items(), choice, strict=True)
+        return {name: str(options[n]) for (name, options), n in pairs if len(options) > 1}
+
+    def schedule(self, choice: Choice) -> Schedule:
+        chosen = [options[n] for options, n in zip(self.knobs.values(), choice, strict=True)]
+        blocks = dict(
+            zip(self._reductions, (x for x in chosen if isinstance(x, Block)), strict=True)
+        )
+        *counts, swap, outside, prefetch, unroll, direct, shared = (
+            x for x in chosen if isinstance(x, int)
+        )
+        units = {axis: self._unit(axis, blocks) for axis in self.kernel.tiled}
+        tiles = {}
+        for (axis, unit), count in zip(units.items(), counts, strict=True):
+            most = -(-volume([axis], self.sizes) // unit)
+            tiles[axis] = unit * (min(count, most) if count > 0 else -(most // count))
+        grid = self.kernel.grid
+        order = (*grid[:-2], grid[-1], grid[-2]) if swap else grid
+        return Schedule(
+            tiles, units, blocks, order, bool(outside), prefetch, unroll, bool(direct), shared
+        )
+
+    def _blocks(self, step: Step) -> tuple[Block, ...]:
+        assert step.reduce is not None
+        rows = volume([step.rows] if step.rows else [], self.sizes)
+        vectors = -(-volume([step.vector] if step.vector else [], self.sizes) // self.target.lanes)
+        registers = self.target.registers * 4 // max(step.reduce.dtype.itemsize, 4)
+        plain = all(part.op is Kind.LOAD for part in step.reduce.operands)
+        if not (step.is_dot and step.vector in step.axes):
+            registers = min(registers, 12 if plain else 6)
+        if len(parts(step.reduce.operands)) > 16:  # Each accumulator has its own copy of the code.
+            return (Block(),)
+        blocks = [
+            Block(r, v)
+            for r in _ROWS
+            for v in range(1, min(vectors, 6) + 1)
+            if r <= rows and r * v + min(r, v) + (v > 4 or registers < 32) <= registers
+        ]
+        most = max(block.rows * block.vectors for block in blocks)
+        return tuple(block for block in blocks if 2 * block.rows * block.vectors >= most)
+
+    def _unit(self, axis: Axis, blocks: Mapping[Step, Block]) -> int:
+        if self._is_vector(axis):
+            widths = (
+                b.vectors for step, b in blocks.items() if step.vector == axis and step.is_dot
+            )
+            return self.target.lanes * next(widths, 1)
+        return next((block.rows for step, block in blocks.items() if step.rows == axis), 1)
+
+    def _is_vector(self, axis: Axis) -> bool:
+        return any(step.vector == axis for step in self.kernel.steps)
+
+    def _work(self, step: Step) -> int:
+        return volume((*step.axes, *step.over), self.sizes)
+
+
+def streamed_weight(step: Step) -> Value | None:
+    """The load of a dot that runs along a packed weight, if it has one."""
+    if step.reduce is None or not step.is_dot or step.vector not in step.axes:
+        return None
+    loads = (part for part in parts(step.reduce.operands) if part.op is Kind.LOAD)
+    plain = (load for load in loads if load.arg.constant and not load.operands)
+    return next((x for x in plain if step.vector in x.names and step.rows not in x.names), None)
+
+
+def ladder(most: int) -> list[int]:
+    """The block lengths, longest first, that make up a length which is not known beforehand."""
+    return [most, *(n for n in (8, 4, 2, 1) if n < most and (n < 8 or most > 12))]

@@ -1,0 +1,211 @@
+"""The tile IR: what a kernel computes, with its schedule left open. Back ends print this.
+
+A kernel runs its steps on one tile of its grid after another. A step is a loop nest that stores one
+formula, perhaps after one reduction. All names are canonical, so equal kernels compare equal: the
+repeated blocks of a model are compiled and searched once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+from luminal.ir import dims
+from luminal.ir.dims import LARGEST_DIM, Dim, Name
+from luminal.ir.dtypes import DType
+from luminal.ir.node import postorder
+from luminal.ir.ops import Op
+from luminal_compiler.terms import Axis
+
+
+class Kind(StrEnum):
+    """What a value can be besides an operation on single elements."""
+
+    LITERAL = auto()  # `arg`.
+    INDEX = auto()  # `index`, as data.
+    LOAD = auto()  # Element `index` of the memory `arg`. Reads nothing where a guard is negative.
+    LOOKUP = auto()  # Names its first operand `arg`, once it is checked to be below `index`.
+    GUARD = auto()  # Its first operand, or zero where a guard is negative.
+    TOTAL = auto()  # The result of the step's reduction.
+
+
+@dataclass(frozen=True)
+class Memory:
+    name: str
+    dtype: DType
+    constant: bool = False
+    size: Dim | None = None
+    """The elements of a local tile. None for an argument of the kernel."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Value:
+    """Interned, like a node. The lookups that `index` and `guards` name are among the operands."""
+
+    op: Op | Kind
+    operands: tuple[Value, ...]
+    dtype: DType
+    arg: Any
+    index: Dim
+    guards: tuple[Dim, ...]
+
+    @cached_property
+    def names(self) -> frozenset[Name]:
+        """All that it varies with."""
+        return dims.names(self.index, *self.guards).union(*(x.names for x in self.operands))
+
+
+_interned: WeakValueDictionary[Hashable, Value] = WeakValueDictionary()
+
+
+def value(
+    op: Op | Kind,
+    dtype: DType,
+    *operands: Value,
+    arg: Any = None,
+    index: Dim = 0,
+    guards: tuple[Dim, ...] = (),
+) -> Value:
+    key = (op, tuple(map(id, operands)), dtype, repr(arg), index, guards)
+    return _interned.setdefault(key, Value(op, operands, dtype, arg, index, guards))
+
+
+def load(memory: Memory, index: Dim) -> Value:
+    return value(Kind.LOAD, memory.dtype, arg=memory, index=index)
+
+
+def parts(roots: Iterable[Value]) -> list[Value]:
+    return postorder(roots, lambda part: part.operands)
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """With two operands, a dot: the sum of their products. `dtype` is the accumulator's."""
+
+    combine: Op
+    over: tuple[Axis, ...]
+    operands: tuple[Value, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Step:
+    """For each point of `axes`, outermost first, store `value` where `target` would load from."""
+
+    axes: tuple[Axis, ...]
+    vector: Axis | None
+    """The axis that lies along the lanes: one of `axes`, or the last that is reduced."""
+    target: Value
+    value: Value
+    reduce: Reduce | None = None
+    rows: Axis | None = None
+    """The other axis of the block of accumulators."""
+
+    @property
+    def over(self) -> tuple[Axis, ...]:
+        return self.reduce.over if self.reduce else ()
+
+    @property
+    def is_dot(self) -> bool:
+        return self.reduce is not None and len(self.reduce.operands) == 2
+
+    @cached_property
+    def parts(self) -> list[Value]:
+        return parts((*(self.reduce.operands if self.reduce else ()), self.value, self.target))
+
+    def with_indices(self, change: Callable[[Dim], Dim]) -> Step:
+        new: dict[Value, Value] = {}
+        for old in self.parts:
+            index, guards = change(old.index), tuple(map(change, old.guards))
+            operands = (new[operand] for operand in old.operands)
+            new[old] = value(old.op, old.dtype, *operands, arg=old.arg, index=index, guards=guards)
+        reduce = self.reduce and replace(
+            self.reduce, operands=tuple(new[operand] for operand in self.reduce.operands)
+        )
+        return replace(self, target=new[self.target], value=new[self.value], reduce=reduce)
+
+
+@dataclass(frozen=True)
+class Sort:
+    """For each point of `axes`, store from `target` on the order of `key` along `along`."""
+
+    axes: tuple[Axis, ...]
+    along: Axis
+    key: Value
+    target: Value
+    descending: bool
+    entries: Memory
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A tile skips `axis` below the least `edge` over `axes`, or else from the greatest on."""
+
+    axis: Axis
+    below: bool
+    axes: tuple[Axis, ...]
+    edge: Value
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """For each tile of `grid`: `head`, then `loop` for each tile of `stream`, then `tail`."""
+
+    grid: tuple[Axis, ...]
+    memories: tuple[Memory, ...]
+    """Its arguments in order, then its local tiles."""
+    head: tuple[Step, ...] = ()
+    stream: Axis | None = None
+    loop: tuple[Step, ...] = ()
+    tail: tuple[Step, ...] = ()
+    bounds: tuple[Bound, ...] = ()
+    sort: Sort | None = None
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return (*self.head, *self.loop, *self.tail)
+
+    @property
+    def tiled(self) -> tuple[Axis, ...]:
+        return (*self.grid, self.stream) if self.stream else self.grid
+
+
+def first(axis: Axis) -> Name:
+    """Where the current tile of `axis` starts."""
+    return Name(f"{axis}_first", 0, axis.high)
+
+
+def tile(axis: Axis) -> Name:
+    """The greatest length of a tile of `axis`, which the schedule sets."""
+    return Name(f"{axis}_tile", 1, LARGEST_DIM)
+
+
+def slope(index: Dim, name: Name) -> Dim | None:
+    """How much `index` grows with `name`, if that is the same everywhere."""
+    rates: list[Dim] = []
+    for monomial, coefficient in dims.terms(index):
+        others = [dims.lift(factor) for factor in monomial if factor != name]
+        if name in dims.names(*others) or len(monomial) - len(others) > 1:
+            return None
+        if name in monomial:
+            rates.append(coefficient * dims.product(others))
+    return dims.total(rates)
+
+
+def lane_slope(index: Dim, axis: Axis, lanes: int) -> Dim | None:
+    """The slope of `index` along `axis` within each aligned run of `lanes`."""
+    if (whole := slope(index, axis)) is not None:
+        return whole
+    lane, run = Name("lane", 0, lanes - 1), Name("run", 0, axis.high)
+    return slope(dims.substitute(index, {axis: lanes * dims.lift(run) + dims.lift(lane)}), lane)
+
+
+def divisions(step: Step) -> Iterator[dims.Call]:
+    """The parts of its indices that are not polynomials."""
+    for part in step.parts:
+        for index in (part.index, *part.guards):
+            yield from (factor for factor in dims.factors(index) if isinstance(factor, dims.Call))

@@ -1,0 +1,161 @@
+"""Check compiled code against the reference interpreter, before anyone else runs it.
+
+Every plan runs small, awkward sizes and the sizes that it was tuned for. Of a large batch whose rows
+are proved independent, the interpreter computes only the last row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from luminal.errors import CompileError, InputError
+from luminal.ir import independence, interpreter, signature
+from luminal.ir.batching import Batching
+from luminal.ir.dtypes import Array, DType
+from luminal.ir.node import Node
+from luminal.ir.ops import VIEWS, Op
+from luminal.ir.program import Program
+from luminal.ir.samples import sample_inputs
+from luminal_compiler import buckets, trials
+from luminal_compiler.child import CHILD
+from luminal_compiler.trials import Tensors
+from luminal_compiler.workshop import Manifest
+
+TOLERANCES = {
+    DType.BFLOAT16: 4e-2,
+    DType.FLOAT16: 5e-3,
+    DType.FLOAT32: 1e-4,
+    DType.FLOAT64: 1e-10,
+}
+"""By the narrowest float that a graph computes, as a share of an output's largest magnitude."""
+
+_SECONDS = 600
+_WORTH_SAMPLING = 1 << 28
+_SEEDS = 2
+# A graph may magnify rounding. It is allowed this many times what nudging every value does to it.
+_MAGNIFIED, _NUDGE = 8, 1 / 64
+_UNROUNDED = frozenset({*VIEWS, Op.CONSTANT, Op.FULL, Op.GATHER, Op.SELECT, Op.CONTIGUOUS})
+
+
+@dataclass
+class Verifier:
+    program: Program
+    threads: int
+    _expected: dict[object, list[dict[str, Array]] | None] = field(default_factory=dict)
+
+    @cached_property
+    def tolerance(self) -> float:
+        computed = {node.dtype for node in self.program.nodes if node.op not in _UNROUNDED}
+        return max((TOLERANCES[dtype] for dtype in computed if dtype.is_float), default=0.0)
+
+    def check(
+        self, folder: Path, manifest: Manifest, tuned: Sequence[dict[str, int]]
+    ) -> float | None:
+        """The largest error. None if no made-up input got past the graph's own index checks."""
+        awkward = buckets.awkward_sizes(self.program)
+        errors = [
+            self._check(folder, manifest, plan, sizes)
+            for plan, own in enumerate(tuned)
+            for sizes in ([awkward, own] if awkward != own else [own])
+        ]
+        return max((error for error in errors if error is not None), default=None)
+
+    def _check(
+        self, folder: Path, manifest: Manifest, plan: int, sizes: dict[str, int]
+    ) -> float | None:
+        calls = 2 if self.program.states else 1  # The second shows what the first left.
+        for seed in range(_SEEDS):  # A rare tie may fall either way, but not on every input.
+            inputs = self._inputs(sizes, seed)
+            actual = CHILD.call(
+                _SECONDS, trials.outputs, folder, manifest, self.threads, plan, inputs, calls
+            )
+            if actual and (row := self._last_row(inputs, actual[0], sizes)):
+                inputs, actual = row[0], [row[1]]
+            key = seed, *signature.bind(self.program, inputs).values(), *sizes.values()
+            if key not in self._expected:
+                self._expected[key] = self._interpret(inputs, calls)
+            if (expected := self._expected[key]) is None:
+                error = None
+                continue
+            error = float("inf") if actual is None else _error(actual, expected)
+            if error <= self.tolerance or error <= _MAGNIFIED * self._sensitivity(inputs, expected):
+                return error
+        if error is None:
+            return None
+        raise CompileError(
+            f"The compiled code differs from the reference by {error:.3g} of an output's range at "
+            f"the sizes {sizes}, where {self.tolerance:g} is allowed. This is a bug in Luminal; "
+            "please report it with the graph."
+        )
+
+    def _inputs(self, sizes: Mapping[str, int], seed: int) -> Tensors:
+        inputs = sample_inputs(self.program, sizes, seed)
+        if seed and any(outputs is None for outputs in self._expected.values()):
+            offsets = self.program.packing and self.program.packing.offsets.arg
+            ids = (name for name, x in inputs.items() if x.dtype.kind in "iu" and name != offsets)
+            inputs |= {name: np.zeros_like(inputs[name]) for name in ids}
+        return inputs
+
+    def _last_row(
+        self, inputs: Tensors, outputs: Tensors, sizes: dict[str, int]
+    ) -> tuple[dict[str, Array], dict[str, Array]] | None:
+        if buckets.work(self.program, sizes) < _WORTH_SAMPLING or self._batching is None:
+            return None
+        row = self._batching.take(inputs, outputs, sizes[self._batching.rows.name] - 1)
+        try:
+            signature.bind(self.program, row[0])
+        except InputError:
+            return None
+        return row
+
+    @cached_property
+    def _batching(self) -> Batching | None:
+        proof = independence.prove(self.program) if self.program.bindings else None
+        return proof if isinstance(proof, Batching) else None
+
+    def _interpret(
+        self, inputs: Tensors, calls: int, observe: interpreter.Observer | None = None
+    ) -> list[dict[str, Array]] | None:
+        state: dict[str, Array] = {}
+        try:
+            return [interpreter.run(self.program, inputs, state, observe) for _ in range(calls)]
+        except InputError:
+            return None
+
+    def _sensitivity(self, inputs: Tensors, expected: Sequence[Tensors]) -> float:
+        """How far the outputs move when every computed float is off by a few roundings."""
+        rng = np.random.default_rng(0)
+
+        def nudge(node: Node, value: Array) -> Array:
+            if not node.dtype.is_float or node.op in _UNROUNDED:
+                return value
+            size = max(TOLERANCES[node.dtype] * _NUDGE, float(np.spacing(value.dtype.type(1))))
+            noise = rng.choice([-size, size], value.shape)
+            return np.asarray(value.astype(np.float64) * (1 + noise)).astype(value.dtype)
+
+        nudged = self._interpret(inputs, len(expected), nudge)
+        return float("inf") if nudged is None else _error(nudged, expected)
+
+
+def _error(actual: Sequence[Tensors], expected: Sequence[Tensors]) -> float:
+    pairs = zip(actual, expected, strict=True)
+    return max(
+        (_distance(ours[name], x) for ours, theirs in pairs for name, x in theirs.items()),
+        default=0.0,
+    )
+
+
+def _distance(actual: Array, expected: Array) -> float:
+    """Where the reference is not finite, reordering may give another non-finite value or none."""
+    if expected.dtype.kind in "biu":
+        return float(not np.array_equal(actual, expected))
+    with np.errstate(all="ignore"):
+        finite = np.isfinite(expected)
+        ours, theirs = (np.asarray(x[finite], np.float64) for x in (actual, expected))
+        worst = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf).max(initial=0)
+        return float(worst / max(np.abs(theirs).max(initial=0), 1e-30))
