@@ -6,12 +6,19 @@ An operator that is not here is lowered through the function body that ONNX defi
 from luminal.importers.onnx.operators import (  # noqa: F401 (Importing one registers it.)
     activations,
     arithmetic,
+    control,
     convolution,
     indexing,
     matrices,
     norms,
+    quantization,
+    recurrent,
     reductions,
+    resizing,
+    sampling,
+    sequences,
     shapes,
+    signals,
 )
 from luminal.importers.onnx.operators.registry import Body, find_lowering, why_not
 

@@ -2,7 +2,7 @@
 
 A lowering takes the operator's inputs by position and its attributes by their ONNX names, so one
 parameter serves for an attribute that a later opset made an input. It may also ask for `graph`,
-and for `outputs`, the number that the node has.
+and for `outputs`, the number that the node has, or pass `**options` on to another.
 """
 
 import inspect
@@ -47,7 +47,7 @@ class Lowering:
         graph: Graph,
         outputs: int,
     ) -> tuple[Value, ...]:
-        for name in attributes.keys() - self.parameters:
+        for name in attributes.keys() - self.parameters if "options" not in self.parameters else ():
             raise UnsupportedError(f"Its attribute {name!r} is not supported.")
         offered = {"graph": graph, "outputs": outputs}
         asked = {name: value for name, value in offered.items() if name in self.parameters}
