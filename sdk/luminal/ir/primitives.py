@@ -259,13 +259,14 @@ def _conditions(
 ) -> tuple[Condition, ...]:
     shape = mentioned[:rank]
     return (
-        *(condition for size in mentioned for condition in _computable(size)),
+        *(condition for size in mentioned for condition in computable(size)),
         *_addressable(op, mentioned if op is Op.SCAN else shape),
         *_in_range(op, list(shape), list(source), arg),
     )
 
 
-def _computable(size: Dim) -> Iterator[Condition]:
+def computable(size: Dim) -> Iterator[Condition]:
+    """The conditions under which `size` has a value, and 64 bits are enough to find it."""
     for divisor in dims.divisors(size):
         yield divisor - 1, f"the size {size} divides by zero"
     for term in dims.intermediates(size) if isinstance(size, Expr) else ():

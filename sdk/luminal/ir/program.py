@@ -39,6 +39,8 @@ class Program:
     outputs: Mapping[str, Node]
     states: Mapping[str, State] = field(default_factory=dict)
     packing: Packing | None = None
+    requirements: Mapping[Dim, str] = field(default_factory=dict)
+    """Values that must not be negative in any call, each with what is wrong if it is."""
 
     def __post_init__(self) -> None:
         if not self.outputs and not self.states:
@@ -73,12 +75,14 @@ class Program:
 
     @cached_property
     def guards(self) -> Mapping[Dim, str]:
-        """The nodes' conditions that the ranges of the sizes do not settle, to check in order."""
+        """The conditions that the ranges of the sizes do not settle, to check in order."""
+        conditions = [c for node in self.nodes for c in primitives.conditions(node)]
+        for value, fault in self.requirements.items():
+            conditions += [*primitives.computable(value), (value, fault)]
         unproved: dict[Dim, str] = {}
-        for node in self.nodes:
-            for value, fault in primitives.conditions(node):
-                if not dims.at_most(0, value):
-                    unproved.setdefault(value, fault)
+        for value, fault in conditions:
+            if not dims.at_most(0, value):
+                unproved.setdefault(value, fault)
         return unproved
 
     def _check_inputs(self) -> None:
@@ -105,6 +109,7 @@ class Program:
     def _check_sizes(self) -> None:
         bound = {binding.name for binding in self.bindings}
         used = dims.names(*(size for node in self.nodes for size in primitives.sizes(node)))
+        used |= dims.names(*self.requirements)
         seen: dict[str, Name] = {}
         for name in sorted(used, key=str):
             if (other := seen.setdefault(name.name, name)) != name:

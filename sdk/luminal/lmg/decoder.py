@@ -106,10 +106,13 @@ class _File:
         check_limit(self._nodes, schema.MAX_NODES, "nodes")
 
     def count_sizes(self, node: Node) -> None:
-        """Bound the algebra that this node costs, here and in the check of each call."""
         for size in node.shape:
             check_dim(size)
-        if (conditions := p.conditions(node)) not in self._conditions:
+        self.count_conditions(p.conditions(node))
+
+    def count_conditions(self, conditions: tuple[p.Condition, ...]) -> None:
+        """Bound the algebra that these cost, here and in the check of each call."""
+        if conditions not in self._conditions:
             self._conditions.add(conditions)
             self._symbols += sum(symbols(c) for c, _ in conditions if not isinstance(c, int))
             check_limit(self._symbols, schema.MAX_CONDITION_SYMBOLS, "parts in conditions on sizes")
@@ -146,8 +149,10 @@ class _Graph:
         )
         states = {name: self._state(name, data) for name, data in graph.named("states").items()}
         packing = self._packing(graph.raw("packing")) if "packing" in graph else None
+        required = graph.take("requirements", list) if "requirements" in graph else []
+        check_limit(len(required), schema.MAX_GUARDS, "conditions to check at each call")
         graph.finish()
-        program = Program(inputs, outputs, states, packing)
+        program = Program(inputs, outputs, states, packing, dict(map(self._requirement, required)))
         check_limit(len(program.guards), schema.MAX_GUARDS, "conditions to check at each call")
         return program
 
@@ -243,6 +248,14 @@ class _Graph:
             record.finish()
             check_limit(longest, dims.LARGEST_DIM, "tokens in a sequence")
             return Packing(offsets, tokens, longest)
+
+    def _requirement(self, data: object) -> p.Condition:
+        with at("a requirement"):
+            record = Record(data)
+            value, fault = self._dim(record, "value"), record.name("fault")
+            record.finish()
+            self.file.count_conditions((*p.computable(value), (value, fault)))
+            return value, fault
 
     def _earlier(self, data: object) -> Node:
         number = checked(data, int, "a reference to a node")

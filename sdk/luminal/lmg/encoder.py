@@ -74,6 +74,11 @@ def _graph(program: Program, tensors: _Tensors) -> dict[str, Any]:
             for name, state in program.states.items()
         },
     }
+    if program.requirements:
+        graph["requirements"] = [
+            {"value": encode_dim(value), "fault": fault}
+            for value, fault in program.requirements.items()
+        ]
     if (packing := program.packing) is not None:
         graph["packing"] = {
             "offsets": numbers[packing.offsets],
