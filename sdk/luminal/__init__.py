@@ -22,12 +22,15 @@ if TYPE_CHECKING:
     from luminal.client import AsyncClient, Client
     from luminal.compiled import compile
     from luminal.graph import Graph
+    from luminal.importers.onnx import from_onnx
+    from luminal.importers.pytorch import from_torch
     from luminal.ir.dims import dim
     from luminal.ir.dtypes import DType
     from luminal.sources import load
-    from luminal.tensor.arithmetic import where
-    from luminal.tensor.contraction import einsum
+    from luminal.tensor.arithmetic import maximum, minimum, where
+    from luminal.tensor.contraction import einsum, matmul
     from luminal.tensor.joining import cat, stack
+    from luminal.tensor.ordering import searchsorted
     from luminal.tensor.tensor import Tensor
 
 __all__ = [
@@ -48,8 +51,14 @@ __all__ = [
     "compile",
     "dim",
     "einsum",
+    "from_onnx",
+    "from_torch",
     "load",
+    "matmul",
+    "maximum",
+    "minimum",
     "nn",
+    "searchsorted",
     "stack",
     "where",
 ]
@@ -64,7 +73,13 @@ _HOMES = {
     "compile": "compiled",
     "dim": "ir.dims",
     "einsum": "tensor.contraction",
+    "from_onnx": "importers.onnx",
+    "from_torch": "importers.pytorch",
     "load": "sources",
+    "matmul": "tensor.contraction",
+    "maximum": "tensor.arithmetic",
+    "minimum": "tensor.arithmetic",
+    "searchsorted": "tensor.ordering",
     "stack": "tensor.joining",
     "where": "tensor.arithmetic",
 }

@@ -37,6 +37,7 @@ class Graph:
         self._outputs: dict[str, Node] = {}
         self._states: dict[str, State] = {}
         self._packing: Packing | None = None
+        self._requirements: dict[Dim, str] = {}
         self._dims: dict[str, Expr] = {}
         self._loop_keys = itertools.count()
         self._anonymous: set[str] = set()
@@ -49,7 +50,7 @@ class Graph:
         graph, program = cls(), bundle.main
         graph._bundle, graph._packing = bundle, program.packing
         graph._inputs, graph._outputs = dict(program.inputs), dict(program.outputs)
-        graph._states = dict(program.states)
+        graph._states, graph._requirements = dict(program.states), dict(program.requirements)
         graph._dims = {found.name.name: dims.lift(found.name) for found in program.bindings}
         return graph
 
@@ -103,12 +104,15 @@ class Graph:
         self,
         start: Dim | float,
         end: Dim | float | None = None,
-        step: float = 1,
+        step: Dim | float = 1,
         dtype: DTypeLike | None = None,
     ) -> Tensor:
         start, end = (0, start) if end is None else (start, end)
         if step == 0:
             raise ShapeError("A range's step cannot be zero.")
+        if isinstance(step, Expr):
+            count = dims.ceil_div(dims.maximum(as_dim(end) - as_dim(start), 0), step)
+            return (self.arange(count) * step + start).to(dtype or DType.INT64)
         if isinstance(start, float) or isinstance(end, float) or isinstance(step, float):
             if isinstance(start, Expr) or isinstance(end, Expr):
                 raise ShapeError("A range with a dynamic end takes integers; scale it afterwards.")
@@ -120,6 +124,12 @@ class Graph:
 
     def eye(self, n: Dim, m: Dim | None = None, dtype: DTypeLike = "float32") -> Tensor:
         return (self.arange(n).unsqueeze(1) == self.arange(n if m is None else m)).to(dtype)
+
+    def require(self, margin: Dim, fault: str) -> None:
+        """Refuse, with the reason `fault`, any call whose sizes make `margin` negative."""
+        if not dims.at_most(0, as_dim(margin)):
+            self._requirements.setdefault(margin, fault)
+            self._model = None
 
     def pack(self, tokens: Dim | str, rows: Dim | str, longest: int) -> PackedBatch:
         """Lay `rows` sequences along the size `tokens`. This adds the input `offsets`."""
@@ -187,6 +197,7 @@ class Graph:
             {name: new.get(node, node) for name, node in self._outputs.items()},
             {k: replace(s, update=new.get(s.update, s.update)) for k, s in self._states.items()},
             self._packing,
+            dict(self._requirements),
         )
 
     def _size(self, size: Dim | str) -> Dim:

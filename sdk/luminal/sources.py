@@ -6,34 +6,41 @@ from luminal import lmg
 from luminal.bundle import Bundle
 from luminal.errors import FormatError, UnsupportedError
 from luminal.graph import Graph
+from luminal.importers.onnx import from_onnx
+from luminal.importers.pytorch import from_pt2
 from luminal.ir.dtypes import DType
+from luminal.models.storage import with_weights_as
 
 _WEIGHTS = {"f32": DType.FLOAT32, "bf16": DType.BFLOAT16, "f16": DType.FLOAT16}
-_NOT_YET = {".onnx": "ONNX files", ".pt2": "torch.export archives", ".gguf": "GGUF files"}
-_KINDS = "a .lmg file, a model folder with safetensors weights, or hf:ORG/NAME"
+_IMPORTERS = {".onnx": from_onnx, ".pt2": from_pt2}
+_PICKLES = (".pt", ".pth", ".bin", ".ckpt")
+_KINDS = "a .lmg, .onnx or .pt2 file, a model folder with safetensors weights, or hf:ORG/NAME"
 
 
 def load(source: str | Path, weights: str | None = None) -> Graph:
-    """The graph of a `.lmg` file, a model folder or `hf:ORG/NAME[@REVISION]`."""
+    """The graph of a `.lmg`, `.onnx` or `.pt2` file, a model folder or `hf:ORG/NAME[@REVISION]`."""
     return Graph.from_bundle(load_bundle(source, weights))
 
 
 def load_bundle(source: str | Path, weights: str | None = None) -> Bundle:
-    """`weights` says how a model's weights are stored. It computes in float32 either way."""
+    """`weights` says how a model's weights are stored. Its arithmetic is the same either way."""
     if weights is not None and weights not in _WEIGHTS:
         raise UnsupportedError(f"Weights cannot be stored as {weights!r}; use f32, bf16 or f16.")
-    path = Path(source)
+    path, dtype = Path(source), _WEIGHTS[weights] if weights else None
     if str(source).startswith("hf:") or path.is_dir():
-        return _from_folder(str(source), _WEIGHTS[weights] if weights else None)
+        return _from_folder(str(source), dtype)
     if not path.exists():
         raise FormatError(f"{source} does not exist; give {_KINDS}.")
-    if path.suffix in _NOT_YET:
-        raise UnsupportedError(f"{_NOT_YET[path.suffix]} cannot be imported yet; give {_KINDS}.")
-    if weights is not None:
+    suffix = path.suffix.lower()
+    if suffix == ".gguf":
+        raise UnsupportedError(f"GGUF files cannot be imported; give {_KINDS}.")
+    if suffix in _PICKLES:
         raise UnsupportedError(
-            f"The weights of {path.name} are fixed; export its model again to get {weights}."
+            f"{path.name} is a checkpoint, which holds no graph that Luminal can read. Load the "
+            "module in PyTorch and pass it to luminal.from_torch()."
         )
-    return lmg.read(path)
+    bundle = _IMPORTERS[suffix](path).bundle() if suffix in _IMPORTERS else lmg.read(path)
+    return bundle if dtype is None else with_weights_as(bundle, dtype)
 
 
 def _from_folder(source: str, weights: DType | None) -> Bundle:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-import numpy as np
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from luminal.errors import FormatError, GraphError, UnsupportedError
 from luminal.ir.dtypes import Array, DType
+from luminal.models.storage import stored_as
 from luminal.nn import Module
 from luminal.tensorfile import read_tensors
 
@@ -93,7 +93,7 @@ class Folder:
     def fill(self, module: Module, tensors: Mapping[str, Array], dtype: DType | None) -> None:
         """Load `tensors` into `module`, stored as `dtype` or else as they are."""
         try:
-            module.load_state_dict({k: _stored(k, v, dtype) for k, v in tensors.items()})
+            module.load_state_dict({k: stored_as(k, v, dtype) for k, v in tensors.items()})
         except GraphError as error:
             raise FormatError(f"{self.name} does not match its config.json. {error}") from None
 
@@ -102,16 +102,3 @@ class Folder:
         if inner.is_absolute() or ".." in inner.parts or "\\" in path or "\0" in path:
             raise FormatError(f"{self.name} refers to {path!r}, which is outside its folder.")
         return inner
-
-
-def _stored(name: str, tensor: Array, dtype: DType | None) -> Array:
-    if not DType.of(tensor.dtype).is_float:
-        raise UnsupportedError(f"Weight {name!r} is quantised ({tensor.dtype}); use float weights.")
-    if dtype is None or dtype.numpy == tensor.dtype:
-        return tensor
-    with np.errstate(over="ignore"):
-        converted = tensor.astype(dtype.numpy)
-    if np.isinf(converted).sum() > np.isinf(tensor).sum():
-        raise UnsupportedError(f"Weight {name!r} overflows {dtype}; store it as bf16 or f32.")
-    converted.flags.writeable = False
-    return converted

@@ -3,6 +3,7 @@
 from luminal.nn import functional
 from luminal.nn.activations import PReLU, identity
 from luminal.nn.attention import MultiheadAttention
+from luminal.nn.bags import EmbeddingBag
 from luminal.nn.convolution import (
     Conv1d,
     Conv2d,
@@ -14,7 +15,10 @@ from luminal.nn.convolution import (
 from luminal.nn.linear import Embedding, Linear
 from luminal.nn.module import Module, ModuleList, Parameter, Sequential, as_layer
 from luminal.nn.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
+from luminal.nn.padding import padding_layers
 from luminal.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from luminal.nn.transformer import TransformerEncoder, TransformerEncoderLayer
+from luminal.tensor.tensor import Tensor
 
 __all__ = [
     "GRU",
@@ -27,6 +31,7 @@ __all__ = [
     "ConvTranspose2d",
     "ConvTranspose3d",
     "Embedding",
+    "EmbeddingBag",
     "GRUCell",
     "GroupNorm",
     "LSTMCell",
@@ -40,6 +45,8 @@ __all__ = [
     "RMSNorm",
     "RNNCell",
     "Sequential",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "functional",
 ]
 
@@ -48,7 +55,8 @@ InstanceNorm1d = InstanceNorm2d = InstanceNorm3d = InstanceNorm
 
 Identity = as_layer(identity)
 Flatten = as_layer(lambda x, start_dim=1, end_dim=-1: x.flatten(start_dim, end_dim))
-Dropout = as_layer(functional.dropout)
+Unflatten = as_layer(Tensor.unflatten)
+Dropout = Dropout1d = Dropout2d = Dropout3d = as_layer(functional.dropout)
 ReLU = as_layer(functional.relu)
 ReLU6 = as_layer(functional.relu6)
 LeakyReLU = as_layer(functional.leaky_relu)
@@ -69,6 +77,8 @@ Softplus = as_layer(functional.softplus)
 Softsign = as_layer(functional.softsign)
 Softmax = as_layer(functional.softmax)
 LogSoftmax = as_layer(functional.log_softmax)
+Fold = as_layer(functional.fold)
+Unfold = as_layer(functional.unfold)
 Upsample = as_layer(functional.interpolate)
 PixelShuffle = as_layer(functional.pixel_shuffle)
 PixelUnshuffle = as_layer(functional.pixel_unshuffle)
@@ -84,3 +94,6 @@ AdaptiveMaxPool3d = as_layer(functional.adaptive_max_pool3d)
 AdaptiveAvgPool1d = as_layer(functional.adaptive_avg_pool1d)
 AdaptiveAvgPool2d = as_layer(functional.adaptive_avg_pool2d)
 AdaptiveAvgPool3d = as_layer(functional.adaptive_avg_pool3d)
+ZeroPad1d, ZeroPad2d, ZeroPad3d = padding_layers("constant")
+ReflectionPad1d, ReflectionPad2d, ReflectionPad3d = padding_layers("reflect")
+ReplicationPad1d, ReplicationPad2d, ReplicationPad3d = padding_layers("replicate")

@@ -2,7 +2,7 @@
 
 import math
 
-from luminal.errors import GraphError, ShapeError
+from luminal.errors import GraphError, ShapeError, UnsupportedError
 from luminal.nn.module import Module, Parameter
 from luminal.tensor.arithmetic import where
 from luminal.tensor.promotion import widened
@@ -13,8 +13,10 @@ def identity(x: Tensor) -> Tensor:
     return x
 
 
-def dropout(x: Tensor, p: float = 0.5) -> Tensor:
+def dropout(x: Tensor, p: float = 0.5, training: bool = False) -> Tensor:
     """Graphs are for inference, where dropout does nothing."""
+    if training and p:
+        raise UnsupportedError("Dropout is random in training, and graphs are not; leave it off.")
     return x
 
 

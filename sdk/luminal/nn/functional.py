@@ -2,7 +2,17 @@
 
 from functools import partial
 
-from luminal.nn import activations, attention, convolution, norms, padding, pooling, resizing
+from luminal.nn import (
+    activations,
+    attention,
+    bags,
+    convolution,
+    norms,
+    padding,
+    patches,
+    pooling,
+    resizing,
+)
 from luminal.nn import linear as dense
 from luminal.tensor.tensor import Tensor
 
@@ -32,6 +42,7 @@ softsign = activations.softsign
 scaled_dot_product_attention = attention.scaled_dot_product_attention
 
 embedding = dense.embedding
+embedding_bag = bags.embedding_bag
 linear = dense.linear
 one_hot = dense.one_hot
 
@@ -44,6 +55,8 @@ normalize = norms.normalize
 rms_norm = norms.rms_norm
 
 pad = padding.pad
+fold = patches.fold
+unfold = patches.unfold
 
 interpolate = resizing.interpolate
 pixel_shuffle = resizing.pixel_shuffle

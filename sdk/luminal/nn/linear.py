@@ -10,6 +10,8 @@ from luminal.tensor.tensor import Tensor
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if weight.ndim == 1:
+        return linear(x, weight.unsqueeze(0), bias).squeeze(-1)
     if weight.ndim != 2 or not x.ndim or common_size(x.shape[-1], weight.shape[1]) is None:
         raise ShapeError(
             f"An input of {list(x.shape)} does not fit a weight of {list(weight.shape)}, "
@@ -40,9 +42,11 @@ class Linear(Module):
 
 
 class Embedding(Module):
-    """The rows keep the dtype in which the table is stored."""
+    """The rows keep the dtype in which the table is stored. Only training reads `padding_idx`."""
 
-    def __init__(self, num_embeddings: int, embedding_dim: int) -> None:
+    def __init__(
+        self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None
+    ) -> None:
         self.weight = Parameter(num_embeddings, embedding_dim, spread=1.0)
 
     def forward(self, ids: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
 from typing import Generic, ParamSpec, Protocol, TypeVar
 
 import numpy as np
@@ -33,6 +34,10 @@ class Parameter:
             drawn = np.random.default_rng().uniform(*self._range, self.shape)
             self._node = p.constant(as_array(drawn, "float32"))
         return self._node
+
+    def __deepcopy__(self, memo: object) -> Parameter:
+        """Nodes never change, and must stay the objects that they are."""
+        return copy(self)
 
     def load(self, data: Array, name: str) -> None:
         self._node = p.constant(data, name)

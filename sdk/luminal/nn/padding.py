@@ -1,6 +1,7 @@
 """Padding with a value, or with the tensor's own elements."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from luminal.errors import GraphError, ShapeError
 from luminal.ir import dims
@@ -25,6 +26,16 @@ def pad(
         else:
             x = x.index_select(axis, _sources(x, axis, before, after, mode))
     return x
+
+
+def padding_layers(mode: str) -> list[Callable[[int | Sequence[int]], Callable[[Tensor], Tensor]]]:
+    """The layers that pad the last one, two and three axes. One number is for every side."""
+
+    def layer(count: int, padding: int | Sequence[int]) -> Callable[[Tensor], Tensor]:
+        amounts = [padding] * 2 * count if isinstance(padding, int) else padding
+        return lambda x: pad(x, amounts, mode)
+
+    return [partial(layer, count) for count in (1, 2, 3)]
 
 
 def _sources(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -> Tensor:

@@ -151,6 +151,16 @@ def clamp(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> 
     return x if max is None else minimum(x, max)
 
 
+def fmax(a: Tensor, b: Tensor) -> Tensor:
+    """The maximum, in which NaN loses."""
+    return where(a.isnan() | (a < b), b, a)
+
+
+def fmin(a: Tensor, b: Tensor) -> Tensor:
+    """The minimum, in which NaN loses."""
+    return where(a.isnan() | (b < a), b, a)
+
+
 def lerp(start: Tensor, end: Operand, weight: Operand) -> Tensor:
     dtype = result_type(start, end, weight)
     start, end, weight = promoted(wide_type(dtype), start, end, weight)

@@ -44,6 +44,12 @@ def matmul(a: Operand, b: Operand) -> Tensor:
     return contract(a, b.mT) if a.ndim == 1 else contract(a.unsqueeze(-2), b.mT.unsqueeze(-3))
 
 
+def addmm(x: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """`beta * x + alpha * (a @ b)`. With a `beta` of 0, not even a NaN in `x` counts."""
+    product = matmul(a, b) if alpha == 1 else matmul(a, b) * alpha
+    return product if beta == 0 else product.add(x.expand_as(product), alpha=beta)
+
+
 def outer(a: Tensor, b: Tensor) -> Tensor:
     return einsum("i,j->ij", a, b)
 

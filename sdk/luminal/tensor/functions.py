@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # Beyond this, x² + 1 is x² even in float64, and x² may overflow float32.
 _HUGE = 2.0**28
+_FRACTION_DEPTH = 20
 
 
 def _primitive(op: Op) -> Callable[[Tensor], Tensor]:
@@ -48,6 +49,11 @@ def sign(x: Tensor) -> Tensor:
     return positive if x.dtype.kind in ("bool", "uint") else where(x < 0, -1, positive)
 
 
+def signbit(x: Tensor) -> Tensor:
+    """True for -0.0 too, and false for every NaN."""
+    return (x < 0) | (reciprocal(x) < 0)
+
+
 def square(x: Tensor) -> Tensor:
     return x**2
 
@@ -64,9 +70,13 @@ def trunc(x: Tensor) -> Tensor:
     return where(x < 0, ceil(x), floor(x)) if x.dtype.is_float else x
 
 
-def nearest(x: Tensor) -> Tensor:
+def nearest(x: Tensor, decimals: int = 0) -> Tensor:
     """Halves go to the even neighbour."""
-    return apply(Op.ROUND, x) if x.dtype.is_float else x
+    if not x.dtype.is_float or not decimals:
+        return apply(Op.ROUND, x) if x.dtype.is_float else x
+    wide, scale = x.to(wide_type(x.dtype)), 10.0 ** abs(decimals)
+    rounded = nearest(wide * scale) / scale if decimals > 0 else nearest(wide / scale) * scale
+    return rounded.to(x.dtype)
 
 
 def frac(x: Tensor) -> Tensor:
@@ -97,6 +107,22 @@ def log10(x: Tensor) -> Tensor:
 @widened
 def sigmoid(x: Tensor) -> Tensor:
     return reciprocal(1 + exp(-x))
+
+
+@widened
+def logit(x: Tensor, eps: float | None = None) -> Tensor:
+    x = x if eps is None else x.clamp(eps, 1 - eps)
+    return log(x / (1 - x))
+
+
+@widened
+def erfc(x: Tensor) -> Tensor:
+    """`1 - erf(x)` has no digits left in the tail, where Laplace's continued fraction converges."""
+    fraction = wide = x.double()
+    for depth in range(_FRACTION_DEPTH, 0, -1):
+        fraction = wide + depth / 2 / fraction
+    tail = exp(-wide * wide) / (fraction * math.sqrt(math.pi))
+    return where(wide > 3, tail, 1 - erf(wide)).to(x.dtype)
 
 
 @widened
@@ -148,8 +174,21 @@ def atan2(y: Operand, x: Operand) -> Tensor:
     rise, run = absolute(y), absolute(x)
     # 0 / 0 and inf / inf have angles too.
     angle = atan(where(rise == run, sign(rise), rise / run))
-    angle = where(_sign_bit(x), math.pi - angle, angle)
-    return where(_sign_bit(y), -angle, angle).to(dtype)
+    angle = where(signbit(x), math.pi - angle, angle)
+    return where(signbit(y), -angle, angle).to(dtype)
+
+
+def hypot(a: Operand, b: Operand) -> Tensor:
+    dtype = float_type(result_type(a, b))
+    a, b = map(absolute, promoted(wide_type(dtype), a, b))
+    long, short = maximum(a, b), minimum(a, b)
+    length = long * sqrt(1 + where(a == b, 1, short / long) ** 2)
+    return where(a.isinf() | b.isinf(), math.inf, length).to(dtype)
+
+
+def copysign(a: Operand, b: Operand) -> Tensor:
+    a, b = promoted(float_type(result_type(a, b)), a, b)
+    return where(signbit(b), -absolute(a), absolute(a))
 
 
 def logaddexp(a: Operand, b: Operand) -> Tensor:
@@ -163,7 +202,3 @@ def _half_exp(x: Tensor) -> Tensor:
     """`exp(x) / 2`, which is finite for a while after `exp(x)` is not."""
     root = exp(x / 2)
     return root / 2 * root
-
-
-def _sign_bit(x: Tensor) -> Tensor:
-    return (x < 0) | (reciprocal(x) < 0)

@@ -11,8 +11,8 @@ from luminal.ir import primitives as p
 from luminal.ir.dims import Shape
 from luminal.ir.node import Node
 from luminal.ir.ops import Op
-from luminal.tensor.arithmetic import anchor, as_tensor
-from luminal.tensor.joining import positions
+from luminal.tensor.arithmetic import anchor, as_tensor, where
+from luminal.tensor.joining import pad_axis, positions
 from luminal.tensor.promotion import Operand
 from luminal.tensor.shapes import axis_of, broadcast, broadcast_shapes, resized
 
@@ -93,6 +93,14 @@ def scatter_reduce(
         return result
     counts = scatter_add(x.graph.full(x.shape, int(include_self)), dim, index, 1).maximum(1)
     return (result / counts if x.dtype.is_float else result // counts).to(x.dtype)
+
+
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """`x` with the elements of `source`, one after another, where `mask` is true."""
+    mask = mask.expand(broadcast_shapes(x.shape, mask.shape))
+    # The element in front serves the places before the first true one, even if there is no other.
+    padded = pad_axis(source.flatten(), 0, 1, 0)
+    return where(mask, read(padded, [0], [mask.flatten().cumsum(0).reshape_as(mask)]), x)
 
 
 def _scatter(x: Tensor, dim: int, index: Tensor, src: Operand, combine: Op | None) -> Tensor:

@@ -105,6 +105,17 @@ def triu(x: Tensor, diagonal: Dim = 0) -> Tensor:
     return x.masked_fill(_columns(x) < _rows(x) + diagonal, 0)
 
 
+def diag(x: Tensor, diagonal: int = 0) -> Tensor:
+    """A matrix's diagonal, or the matrix with a vector as its diagonal."""
+    if x.ndim == 2:
+        return x.diagonal(diagonal)
+    if x.ndim != 1:
+        raise ShapeError(f"diag takes a vector or a matrix, not {list(x.shape)}.")
+    row = pad_axis(x, 0, max(diagonal, 0), max(-diagonal, 0))
+    square = row.expand(*row.shape, *row.shape)
+    return square.masked_fill(_columns(square) != _rows(square) + diagonal, 0)
+
+
 def _rows(x: Tensor) -> Tensor:
     return positions(x, axis_of(x.shape, -2))
 

@@ -51,6 +51,11 @@ def isfinite(x: Tensor) -> Tensor:
     return lt(x.abs(), math.inf)
 
 
+def isclose(a: Tensor, b: Tensor, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
+    gap = (a - b).abs()
+    return eq(a, b) | (isfinite(gap) & le(gap, atol + rtol * b.abs()))
+
+
 def logical_not(x: Tensor) -> Tensor:
     return logical_xor(x, True)
 

@@ -9,8 +9,9 @@ from luminal.ir import dims
 from luminal.ir import primitives as p
 from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
-from luminal.tensor.arithmetic import where
+from luminal.tensor.arithmetic import as_tensor, where
 from luminal.tensor.joining import positions
+from luminal.tensor.promotion import Operand, is_tensor, result_type
 from luminal.tensor.reductions import mirrored
 from luminal.tensor.shapes import axis_of
 
@@ -38,21 +39,46 @@ def argmin(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
 
 
 @overload
-def greatest(x: Tensor, dim: None = None, keepdim: bool = False) -> Tensor: ...
+def greatest(x: Tensor, dim: Tensor | None = None, keepdim: bool = False) -> Tensor: ...
 @overload
 def greatest(x: Tensor, dim: int, keepdim: bool = False) -> Found: ...
-def greatest(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | Found:
+def greatest(x: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Tensor | Found:
+    if is_tensor(dim):
+        return x.maximum(dim)
     values = x.amax(dim, keepdim)
     return values if dim is None else Found(values, argmax(x, dim, keepdim))
 
 
 @overload
-def least(x: Tensor, dim: None = None, keepdim: bool = False) -> Tensor: ...
+def least(x: Tensor, dim: Tensor | None = None, keepdim: bool = False) -> Tensor: ...
 @overload
 def least(x: Tensor, dim: int, keepdim: bool = False) -> Found: ...
-def least(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | Found:
+def least(x: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Tensor | Found:
+    if is_tensor(dim):
+        return x.minimum(dim)
     values = x.amin(dim, keepdim)
     return values if dim is None else Found(values, argmin(x, dim, keepdim))
+
+
+@overload
+def median(x: Tensor, dim: None = None, keepdim: bool = False) -> Tensor: ...
+@overload
+def median(x: Tensor, dim: int, keepdim: bool = False) -> Found: ...
+def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | Found:
+    """The lower of the two middle elements, or the first NaN."""
+    if dim is None:
+        return median(x.flatten(), 0).values
+    middle = argsort(x, dim).narrow(dim, (x.size(dim) - 1) // 2, 1)
+    index = where(x.isnan().any(dim, True), argmax(x.isnan(), dim, True), middle)
+    found = x.gather(dim, index), index
+    return Found(*(part if keepdim else part.squeeze(dim) for part in found))
+
+
+def searchsorted(sorted_sequence: Tensor, values: Operand, *, right: bool = False) -> Tensor:
+    """Where each value would go. Every element is compared, so keep the sequence short."""
+    values = as_tensor(values, sorted_sequence, result_type(sorted_sequence, values)).unsqueeze(-1)
+    row = sorted_sequence if sorted_sequence.ndim == 1 else sorted_sequence.unsqueeze(-2)
+    return (~(row > values if right else row >= values)).sum(-1)
 
 
 def argsort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = True) -> Tensor:

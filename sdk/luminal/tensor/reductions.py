@@ -58,12 +58,14 @@ def var(
     unbiased: bool = True,
     keepdim: bool = False,
     *,
-    correction: int = 1,
+    correction: float = 1,
 ) -> Tensor:
     # Two passes: E[x²] - E[x]² cancels to nothing when the mean is large.
     centred = x - mean(x, dim, keepdim=True)
-    freedom = dims.maximum(_count(x, dim) - (correction if unbiased else 0), 0)
-    return total(centred * centred, dim, keepdim) / freedom
+    count, spent = _count(x, dim), correction if unbiased else 0
+    if isinstance(count, int):
+        return total(centred * centred, dim, keepdim) / max(count - spent, 0)
+    return total(centred * centred, dim, keepdim) / (x.new_full((), count) - spent).relu()
 
 
 @widened
@@ -73,7 +75,7 @@ def std(
     unbiased: bool = True,
     keepdim: bool = False,
     *,
-    correction: int = 1,
+    correction: float = 1,
 ) -> Tensor:
     return var(x, dim, unbiased, keepdim, correction=correction).sqrt()
 

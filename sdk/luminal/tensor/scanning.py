@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,9 +11,11 @@ from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
 from luminal.ir.node import Loop, Node, postorder, toposort
 from luminal.ir.ops import VIEWS, Op
+from luminal.tensor.arithmetic import where
 from luminal.tensor.gathering import read
-from luminal.tensor.promotion import DTypeLike
-from luminal.tensor.reductions import total_type
+from luminal.tensor.ordering import Found
+from luminal.tensor.promotion import DTypeLike, float_type
+from luminal.tensor.reductions import mirrored, total_type
 
 if TYPE_CHECKING:
     from luminal.tensor.tensor import Tensor
@@ -62,8 +65,32 @@ def cumprod(x: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
     return _running(x.to(dtype or total_type(x.dtype)), dim, 1, lambda a, b: a * b)
 
 
+def logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    return _running(x.to(float_type(x.dtype)), dim, -math.inf, lambda a, b: a.logaddexp(b))
+
+
+def cummax(x: Tensor, dim: int) -> Found:
+    """Of equal elements the last counts, as in PyTorch."""
+    if not x.ndim:
+        return Found(x, x.graph.full((), 0))
+    rows = x.movedim(dim, 0)
+
+    def step(index: Tensor, best: Tensor, place: Tensor) -> tuple[Tensor, ...]:
+        row = read(rows, [0], [index])
+        wins = (row >= best) | row.isnan()
+        return (where(wins, row, best), where(wins, index, place)) * 2
+
+    start = rows.new_full(rows.shape[1:], x.dtype.lowest), x.graph.full(rows.shape[1:], 0)
+    return Found(*(y.movedim(0, dim) for y in x.graph.scan(rows.shape[0], step, *start)[2:]))
+
+
+def cummin(x: Tensor, dim: int) -> Found:
+    values, indices = cummax(mirrored(x), dim)
+    return Found(mirrored(values), indices)
+
+
 def _running(
-    x: Tensor, dim: int, start: int, combine: Callable[[Tensor, Tensor], Tensor]
+    x: Tensor, dim: int, start: float, combine: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:
     if not x.ndim:
         return x

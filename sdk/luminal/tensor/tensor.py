@@ -164,8 +164,10 @@ class Tensor:
     __rmod__ = _reflected(arithmetic.remainder)
     __rpow__ = _reflected(arithmetic.power)
     fmod = arithmetic.fmod
-    maximum = arithmetic.maximum
-    minimum = arithmetic.minimum
+    fmax = arithmetic.fmax
+    fmin = arithmetic.fmin
+    maximum = clamp_min = arithmetic.maximum
+    minimum = clamp_max = arithmetic.minimum
     clamp = clip = arithmetic.clamp
     lerp = arithmetic.lerp
     masked_fill = arithmetic.masked_fill
@@ -177,6 +179,7 @@ class Tensor:
     gt = __gt__ = logic.gt
     ge = __ge__ = logic.ge
     isnan = logic.isnan
+    isclose = logic.isclose
     isinf = logic.isinf
     isfinite = logic.isfinite
     logical_not = logic.logical_not
@@ -195,6 +198,9 @@ class Tensor:
     abs = __abs__ = functions.absolute
     round = functions.nearest
     sign = functions.sign
+    signbit = functions.signbit
+    copysign = functions.copysign
+    hypot = functions.hypot
     square = functions.square
     floor = functions.floor
     ceil = functions.ceil
@@ -226,7 +232,9 @@ class Tensor:
     acosh = functions.acosh
     atanh = functions.atanh
     erf = functions.erf
+    erfc = functions.erfc
     sigmoid = functions.sigmoid
+    logit = functions.logit
 
     reshape = view = movement.reshape
     reshape_as = view_as = movement.reshape_as
@@ -237,9 +245,9 @@ class Tensor:
     squeeze = movement.squeeze
     unsqueeze = movement.unsqueeze
     permute = movement.permute
-    transpose = movement.transpose
+    transpose = swapaxes = movement.transpose
     t = movement.t
-    movedim = movement.movedim
+    movedim = moveaxis = movement.movedim
     repeat = movement.repeat
     tile = movement.tile
     repeat_interleave = movement.repeat_interleave
@@ -248,7 +256,7 @@ class Tensor:
     flip = movement.flip
     unfold = movement.unfold
     diagonal = movement.diagonal
-    contiguous = movement.contiguous
+    contiguous = clone = detach = movement.contiguous
 
     split = joining.split
     chunk = joining.chunk
@@ -256,6 +264,7 @@ class Tensor:
     roll = joining.roll
     tril = joining.tril
     triu = joining.triu
+    diag = joining.diag
 
     __getitem__ = indexing.getitem
     index_put = indexing.index_put
@@ -269,6 +278,7 @@ class Tensor:
     scatter = gathering.scatter
     scatter_add = gathering.scatter_add
     scatter_reduce = gathering.scatter_reduce
+    masked_scatter = gathering.masked_scatter
 
     sum = reductions.total
     any = reductions.any_true
@@ -286,9 +296,13 @@ class Tensor:
     logsumexp = reductions.logsumexp
     cumsum = scanning.cumsum
     cumprod = scanning.cumprod
+    cummax = scanning.cummax
+    cummin = scanning.cummin
+    logcumsumexp = scanning.logcumsumexp
 
     max = ordering.greatest
     min = ordering.least
+    median = ordering.median
     argmax = ordering.argmax
     argmin = ordering.argmin
     argsort = ordering.argsort
@@ -298,3 +312,4 @@ class Tensor:
     matmul = mm = bmm = mv = dot = __matmul__ = contraction.matmul
     __rmatmul__ = _reflected(contraction.matmul)
     outer = contraction.outer
+    addmm = baddbmm = contraction.addmm

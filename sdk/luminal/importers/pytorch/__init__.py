@@ -1,0 +1,45 @@
+"""PyTorch modules and `.pt2` archives as graphs. See `docs/pytorch.md`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from luminal.errors import UnsupportedError
+from luminal.graph import Graph
+
+if TYPE_CHECKING:
+    import torch
+
+
+def from_torch(
+    module: torch.nn.Module | torch.export.ExportedProgram,
+    args: Any = (),
+    dynamic_shapes: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+) -> Graph:
+    """The graph of `module` in evaluation mode, traced on the example `args` and `kwargs`.
+
+    Inputs are named after the parameters of `forward`. `dynamic_shapes` is as for `torch.export`,
+    and a name may stand for a `Dim`: `{"x": {0: "batch"}}`.
+    """
+    _check_installed()
+    from luminal.importers.pytorch.tracing import trace
+
+    return trace(module, args, dynamic_shapes, kwargs)
+
+
+def from_pt2(path: str | Path) -> Graph:
+    """PyTorch may unpickle parts of an archive, so open only one that you trust."""
+    _check_installed()
+    from luminal.importers.pytorch.archive import read_archive
+
+    return read_archive(Path(path))
+
+
+def _check_installed() -> None:
+    if find_spec("torch") is None:
+        raise UnsupportedError("This needs PyTorch: pip install 'luminal-cloud[torch]'.")

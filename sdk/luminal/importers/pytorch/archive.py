@@ -1,0 +1,41 @@
+"""`.pt2` archives, as `torch.export.save` writes them."""
+
+import re
+import zipfile
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from luminal.errors import FormatError
+from luminal.graph import Graph
+from luminal.importers.pytorch.program import to_graph
+
+# A container in a signature, which is JSON within a JSON string.
+_CONTAINER = re.compile(rb'\\"type\\": \\"([\w.]+)\\", \\"context')
+
+
+def read_archive(path: Path) -> Graph:
+    try:
+        exported = _load(path)
+    except Exception as error:  # PyTorch raises nothing narrower.
+        raise FormatError(
+            f"Cannot read {path.name}: {str(error).strip().splitlines()[0].rstrip('.'):.300}. "
+            f"Write it with torch.export.save() of PyTorch {torch.__version__}; if it is a git-LFS "
+            "pointer, run `git lfs pull`."
+        ) from error
+    return to_graph(exported, path.stem, {})
+
+
+def _load(path: Path) -> ExportedProgram:
+    with zipfile.ZipFile(path) as archive:
+        programs = [name for name in archive.namelist() if re.search(r"models/.*\.json$", name)]
+        if not programs:
+            raise FormatError("it holds no exported program")
+        found = {kind for name in programs for kind in _CONTAINER.findall(archive.read(name))}
+    # A model's own result class, such as those of transformers, need not be installed here.
+    known = pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE
+    with patch.dict(known, dict.fromkeys(set(map(bytes.decode, found)) - known.keys(), dict)):
+        return torch.export.load(path)

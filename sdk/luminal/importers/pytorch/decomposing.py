@@ -1,0 +1,51 @@
+"""Which operators PyTorch breaks up for us: all that we cannot lower whole."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch._decomp import get_decompositions
+
+from luminal.importers.pytorch.operators import lowering_of
+
+aten = torch.ops.aten
+
+# PyTorch can decompose these too, though by default it leaves them to a back end.
+_FURTHER = [
+    aten.affine_grid_generator,
+    aten.copysign,
+    aten.diagonal_scatter,
+    aten.grid_sampler_2d,
+    aten.max_unpool2d,
+    aten.pdist,
+    aten._weight_norm_interface,
+]
+_RECURRENT = (aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input)
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    table = {**get_decompositions(_FURTHER), **torch.export.default_decompositions().materialize()}
+    return {operator: rule for operator, rule in table.items() if lowering_of(operator) is None}
+
+
+@contextmanager
+def recurrent_layers_kept_whole() -> Iterator[None]:
+    """PyTorch finds a recurrent layer's shapes by unrolling it, which fixes a dynamic length."""
+    rule = {torch._C.DispatchKey.CompositeImplicitAutograd: _recurrent_shapes}
+    with ExitStack() as stack:
+        for operator in _RECURRENT:
+            stack.callback(operator._dispatch_cache.clear)
+            stack.enter_context(patch.dict(operator.py_kernels, rule))
+            operator._dispatch_cache.clear()
+        yield
+
+
+def _recurrent_shapes(
+    x: torch.Tensor, start: torch.Tensor | Sequence[torch.Tensor], *settings: Any
+) -> tuple[torch.Tensor, ...]:
+    *_, bidirectional, _batch_first = settings
+    states = [start] if isinstance(start, torch.Tensor) else start
+    width = states[0].shape[-1] * (2 if bidirectional else 1)
+    return x.new_empty(*x.shape[:2], width), *(state.new_empty(state.shape) for state in states)
