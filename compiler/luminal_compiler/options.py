@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from luminal.errors import UnsupportedError
-from luminal_compiler.egraph import RULES
+from luminal_compiler.rewriting.egraph import RULES
 
 VERSION = "1"
 """Raise it when the same graph would compile to other code."""

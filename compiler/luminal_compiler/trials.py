@@ -15,6 +15,7 @@ Tensors: TypeAlias = Mapping[str, Array]
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 200
 _HOPELESS = 3
+_SLOW_NS = 500_000_000
 
 
 def outputs(
@@ -55,9 +56,8 @@ def times(
         limit = _HOPELESS * min(ns.sum() for ns in cold) + 10_000_000
         rounds: list[list[Array]] = []
         end = time.monotonic() + seconds
-        while len(rounds) < _FEWEST_ROUNDS or (
-            time.monotonic() < end and len(rounds) < _MOST_ROUNDS
-        ):
+        fewest = _FEWEST_ROUNDS if limit < _HOPELESS * _SLOW_NS else 1
+        while len(rounds) < fewest or (time.monotonic() < end and len(rounds) < _MOST_ROUNDS):
             pairs = zip(runs, cold, strict=True)
             rounds.append([timed(*run) if ns.sum() <= limit else ns for run, ns in pairs])
         return np.array(rounds)

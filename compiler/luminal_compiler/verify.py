@@ -21,9 +21,10 @@ from luminal.ir.node import Node
 from luminal.ir.ops import VIEWS, Op
 from luminal.ir.program import Program
 from luminal.ir.samples import sample_inputs
-from luminal_compiler import buckets, trials
+from luminal_compiler import trials
 from luminal_compiler.child import CHILD
 from luminal_compiler.trials import Tensors
+from luminal_compiler.tuning import buckets
 from luminal_compiler.workshop import Manifest
 
 TOLERANCES = {

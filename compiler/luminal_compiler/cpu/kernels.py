@@ -9,10 +9,10 @@ from luminal_compiler import tiles
 from luminal_compiler.cpu.code import Code, integer
 from luminal_compiler.cpu.nests import Ranges, print_step
 from luminal_compiler.cpu.values import register, stored
-from luminal_compiler.estimate import instructions
-from luminal_compiler.schedule import Schedule
 from luminal_compiler.terms import Axis, extent
 from luminal_compiler.tiles import Bound, Kernel, Memory, Sort
+from luminal_compiler.tuning.estimate import instructions
+from luminal_compiler.tuning.schedule import Schedule
 
 _TASKS = "(struct call *call, char *const *memory, char *scratch, int64_t first, int64_t last)"
 _SORTING_ONE = 100

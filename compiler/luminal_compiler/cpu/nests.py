@@ -13,9 +13,9 @@ from luminal.ir.ops import identity
 from luminal_compiler import tiles
 from luminal_compiler.cpu.code import Code, integer
 from luminal_compiler.cpu.values import Lanes, constant, register
-from luminal_compiler.schedule import Schedule, ladder, streamed_weight
 from luminal_compiler.terms import Axis, extent
 from luminal_compiler.tiles import Step
+from luminal_compiler.tuning.schedule import Schedule, ladder, streamed_weight
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from luminal.ir import dims
 from luminal.ir.ops import Op
 from luminal_compiler import tiles
-from luminal_compiler.frame import Frame
+from luminal_compiler.lowering.frame import Frame
 from luminal_compiler.terms import Axis, Sizes, extent, new_axis, volume
 from luminal_compiler.tiles import Kind, Step, Value
 

@@ -12,12 +12,13 @@ from luminal.ir.node import Loop, Node
 from luminal.ir.ops import Op
 from luminal.ir.program import Program
 from luminal_compiler import weights
-from luminal_compiler.extract import Extraction
-from luminal_compiler.layout import choose_layouts
-from luminal_compiler.lower import Context, lower
-from luminal_compiler.partition import Group, Reach, partition
-from luminal_compiler.terms import Form, Sizes, Term, extent
-from luminal_compiler.tiles import Kernel
+from luminal_compiler.lowering.layout import choose_layouts
+from luminal_compiler.lowering.lower import Context, lower
+from luminal_compiler.lowering.partition import Reach, partition
+from luminal_compiler.lowering.provenance import rules_behind
+from luminal_compiler.rewriting.extract import Extraction
+from luminal_compiler.terms import Form, Sizes, Term, extent, volume
+from luminal_compiler.tiles import Kernel, Kind
 from luminal_compiler.weights import Packed
 
 
@@ -36,7 +37,9 @@ Place: TypeAlias = Buffer | Packed | int
 class Launch:
     kernel: Kernel
     places: tuple[Place, ...]
-    group: Group
+    rules: tuple[str, ...]
+    nbytes: int
+    """Of all that it reads and writes, at the plan's sizes."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,14 @@ def places(action: Action) -> Iterator[Place]:
             yield from (place for inner in action.body for place in places(inner))
 
 
+def _touched(kernel: Kernel, sizes: Sizes) -> int:
+    """The bytes that it loads or stores, each counted once. Windows may be counted too often."""
+    loops = {axis for step in kernel.steps for axis in (*step.axes, *step.over)}
+    loads = (part for step in kernel.steps for part in step.parts if part.op is Kind.LOAD)
+    spans = {x.arg: volume(x.names & loops, sizes) for x in loads if x.arg.size is None}
+    return sum(memory.dtype.itemsize * elements for memory, elements in spans.items())
+
+
 def size_names(program: Program) -> dict[Name, Dim]:
     """The compiler's own name for each dynamic size: no text of a graph reaches generated code."""
     names = (binding.name for binding in program.bindings)
@@ -150,8 +161,11 @@ class Planner:
                 results[term], actions = self._scan(term.arg, [*map(home, term.operands)])
                 yield from actions
             elif term.op not in (Form.SOURCE, Op.RESULT):
+                rules = tuple(rules_behind(group, extraction, stages))
                 for kernel, arguments in lower(group, context):
-                    yield Launch(kernel, tuple(map(home, arguments)), group)
+                    yield Launch(
+                        kernel, tuple(map(home, arguments)), rules, _touched(kernel, self.sizes)
+                    )
 
     def _scan(self, loop: Loop, sources: list[Place]) -> tuple[list[Buffer], list[Action]]:
         count, counter = self._renamed(loop.count), self._buffer(loop.parameters[0])

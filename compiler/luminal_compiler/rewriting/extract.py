@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from luminal.ir.node import postorder
 from luminal.ir.ops import Op
-from luminal_compiler import egraph, weights
+from luminal_compiler import weights
 from luminal_compiler.child import CHILD
-from luminal_compiler.facts import Facts
+from luminal_compiler.rewriting import egraph
+from luminal_compiler.rewriting.facts import Facts
 from luminal_compiler.terms import (
     REDUCING,
     Axis,
@@ -45,6 +46,8 @@ class Fusions:
 class Extraction:
     roots: tuple[Term, ...]
     fusions: Fusions
+    made_by: Mapping[Term, str]
+    """The rule behind each term that the graph did not spell that way."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +156,7 @@ class EGraph:
             skips[eclass].append(self._facts.limits[number])
         rescales = {eclass: rest for eclass, *rest in self._tables["rescales"]}
         built: dict[int, Term] = {}
+        made_by: dict[Term, str] = {}
         for eclass in postorder(self._roots, lambda eclass: choice[eclass].operands):
             spelling, written, axes = choice[eclass], self._written.get(eclass), self._axes[eclass]
             operands = tuple(built[operand] for operand in spelling.operands)
@@ -172,8 +176,13 @@ class EGraph:
                 arg = replace(spelling.reduction, limits=limits, rescale=rescale)
             if eclass in self._plain and not written:
                 built[eclass] = weights.fold(Op(spelling.op), operands, axes)
+                made_by[built[eclass]] = "folding into weights"
             else:
                 built[eclass] = Term(spelling.op, operands, axes, dtype, arg)
+                if spelling.op is Form.DOT:
+                    made_by[built[eclass]] = "contraction"
+                elif written and written.op is Form.REDUCE and spelling.op is not Form.REDUCE:
+                    made_by[built[eclass]] = "hoisting"
 
         def allowed(relation: str) -> frozenset[tuple[Term, ...]]:
             rows = (row for row in self._tables[relation] if all(c in built for c in row))
@@ -181,4 +190,4 @@ class EGraph:
 
         singles = (frozenset(t for (t,) in allowed(name)) for name in ("inlines", "feeds-dot"))
         fusions = Fusions(next(singles), next(singles), allowed("finishes"), allowed("shares-tile"))
-        return Extraction(tuple(built[root] for root in self._roots), fusions)
+        return Extraction(tuple(built[root] for root in self._roots), fusions, made_by)

@@ -8,13 +8,14 @@ from luminal.ir import dims
 from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
 from luminal.ir.ops import Op
-from luminal_compiler import loops, tiles, weights
-from luminal_compiler.formulas import Formulas, accumulator, apply, cast, literal
-from luminal_compiler.frame import Argument, Frame
-from luminal_compiler.layout import Layout
-from luminal_compiler.one_pass import one_pass
-from luminal_compiler.partition import Group
-from luminal_compiler.stages import Stage
+from luminal_compiler import tiles, weights
+from luminal_compiler.lowering import loops
+from luminal_compiler.lowering.formulas import Formulas, accumulator, apply, cast, literal
+from luminal_compiler.lowering.frame import Argument, Frame
+from luminal_compiler.lowering.layout import Layout
+from luminal_compiler.lowering.one_pass import one_pass
+from luminal_compiler.lowering.partition import Group
+from luminal_compiler.lowering.stages import Stage
 from luminal_compiler.terms import Axis, Limit, Sizes, Term, extent, row_major
 from luminal_compiler.tiles import Bound, Kernel, Kind, Memory, Reduce, Sort, Step, Value
 

@@ -20,7 +20,7 @@ from luminal.ir.dims import Dim, Name
 from luminal.ir.dtypes import DType
 from luminal.ir.node import Node, toposort
 from luminal.ir.ops import REDUCTIONS, VIEWS, Op
-from luminal_compiler import indexing
+from luminal_compiler.rewriting import indexing
 from luminal_compiler.terms import (
     ROW_MAJOR,
     Axis,

@@ -1,7 +1,7 @@
 """One arena for a whole call: buffers that are never needed at once share a slot of it."""
 
 from luminal.ir import dims
-from luminal_compiler.plan import Buffer, Plan, places
+from luminal_compiler.lowering.plan import Buffer, Plan, places
 
 
 def share_slots(plan: Plan) -> list[list[Buffer]]:

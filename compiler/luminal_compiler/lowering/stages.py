@@ -14,7 +14,7 @@ from typing import Literal
 from luminal.ir import dims
 from luminal.ir.dims import Dim
 from luminal.ir.ops import Op
-from luminal_compiler.extract import Extraction
+from luminal_compiler.rewriting.extract import Extraction
 from luminal_compiler.terms import (
     POINTWISE,
     REDUCING,

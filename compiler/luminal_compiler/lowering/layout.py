@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from luminal.ir import dims
 from luminal.ir.dims import Dim
 from luminal_compiler import weights
-from luminal_compiler.partition import Group
-from luminal_compiler.stages import Site, Stage
+from luminal_compiler.lowering.partition import Group
+from luminal_compiler.lowering.stages import Site, Stage
 from luminal_compiler.terms import ROW_MAJOR, Axis, Form, Sizes, extent, row_major, volume
 from luminal_compiler.tiles import lane_slope, slope
 

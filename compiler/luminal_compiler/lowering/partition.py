@@ -13,8 +13,8 @@ from enum import IntEnum
 from luminal.ir import dims
 from luminal.ir.ops import Op
 from luminal_compiler import weights
-from luminal_compiler.extract import Extraction, Fusions
-from luminal_compiler.stages import Site, Stage, find_stages
+from luminal_compiler.lowering.stages import Site, Stage, find_stages
+from luminal_compiler.rewriting.extract import Extraction, Fusions
 from luminal_compiler.terms import Axis, Form, Limit, Sizes, Term, extent, volume
 
 # The most elements of a local stage for each point of the grid. More would not stay in the cache.

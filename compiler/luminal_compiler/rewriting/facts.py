@@ -9,7 +9,7 @@ from luminal.ir import dims
 from luminal.ir.dtypes import DType
 from luminal.ir.ops import ELEMENTWISE, Op
 from luminal_compiler import weights
-from luminal_compiler.egraph import Row
+from luminal_compiler.rewriting.egraph import Row
 from luminal_compiler.terms import POINTWISE, Axis, Form, Limit, Term, as_index, fits, toposort
 
 

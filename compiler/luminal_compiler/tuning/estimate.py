@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 from luminal.ir.ops import Op
 from luminal_compiler import terms
-from luminal_compiler.schedule import Block, Choice, Schedule, Space, ladder, streamed_weight
 from luminal_compiler.terms import Axis, volume
 from luminal_compiler.tiles import Kind, Step, Value, lane_slope, parts
+from luminal_compiler.tuning.schedule import Block, Choice, Schedule, Space, ladder, streamed_weight
 
 _L1_BYTES, _L2_BYTES = 28 << 10, 600 << 10
 _BYTES_PER_CYCLE = 24

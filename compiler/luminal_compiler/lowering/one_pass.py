@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from luminal.ir.ops import Op, identity
-from luminal_compiler import loops
-from luminal_compiler.formulas import apply, literal
-from luminal_compiler.frame import Frame
-from luminal_compiler.partition import Group, needed_by_body
-from luminal_compiler.stages import Stage
+from luminal_compiler.lowering import loops
+from luminal_compiler.lowering.formulas import apply, literal
+from luminal_compiler.lowering.frame import Frame
+from luminal_compiler.lowering.partition import Group, needed_by_body
+from luminal_compiler.lowering.stages import Stage
 from luminal_compiler.terms import Rescale, Sizes
 from luminal_compiler.tiles import Kind, Step, Value
 

@@ -1,0 +1,178 @@
+"""The search: spend a budget where a model's time goes, and let measured time decide.
+
+A round swaps new schedules for several kernels into the whole model and times it beside the best so
+far. Each kernel is thus measured with the caches, and the neighbours, that it will really have.
+"""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from luminal.ir.dtypes import Array
+from luminal_compiler.child import ChildDiedError
+from luminal_compiler.lowering.plan import Plan
+from luminal_compiler.options import Options
+from luminal_compiler.tuning.bench import Bench
+from luminal_compiler.tuning.cache import ScheduleCache
+from luminal_compiler.tuning.learned import Correction
+from luminal_compiler.tuning.schedule import Choice
+from luminal_compiler.tuning.tuner import Tuner
+from luminal_compiler.workshop import Scheduled
+
+_VARIANTS, _KERNELS_PER_ROUND = 2, 6
+_TIMING_SECONDS, _FINAL_SECONDS = 0.25, 0.5
+_NEGLIGIBLE_SHARE, _NEGLIGIBLE_NS = 0.003, 1000
+
+
+@dataclass
+class Course:
+    """The search for one plan."""
+
+    default: Scheduled
+    plan: Plan
+    tuners: list[Tuner]
+    spent: float = 0.0
+    longest_round: float = 0.0
+    history: list[tuple[float, float]] = field(default_factory=list)
+    """Seconds into the search, and the best time then as a share of the default's."""
+
+    def variant(self, changes: dict[Tuner, Choice]) -> Scheduled:
+        choices = {x.space.kernel: changes.get(x, x.best) for x in self.tuners}
+        return Scheduled(self.plan, choices)
+
+    def unsettled(self) -> list[Tuner]:
+        floor = max(_NEGLIGIBLE_SHARE * sum(tuner.ns for tuner in self.tuners), _NEGLIGIBLE_NS)
+        return [tuner for tuner in self.tuners if not tuner.settled and tuner.ns > floor]
+
+
+class Search:
+    def __init__(self, bench: Bench, options: Options, cache: ScheduleCache | None) -> None:
+        self.bench, self.options, self.cache = bench, options, cache
+        self.courses: list[Course] = []
+        self.trials = self.failures = 0
+        self._correction, self._rng = Correction(), random.Random(0)
+        self._started = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def run(
+        self, partitions: Sequence[Sequence[Scheduled]], tell: Callable[[], bool]
+    ) -> list[Scheduled]:
+        """The best plan for each bucket, given the ways to partition it with the default first.
+
+        `tell` is called after each round. If it returns false, or on Ctrl-C, the search ends with
+        the best that it has.
+        """
+        finished = False
+        with suppress(KeyboardInterrupt):
+            for entrants in partitions:
+                self.courses.append(self._start(entrants))
+            while (course := self._next()) and tell():
+                started = self.elapsed
+                self._round(course)
+                course.spent += self.elapsed - started
+                course.longest_round = max(course.longest_round * 0.8, self.elapsed - started)
+            finished = course is None
+        for course in self.courses:
+            self._remember(course, self.options.budget if finished else 0.0)
+        unstarted = (entrants[0] for entrants in partitions[len(self.courses) :])
+        return [*map(self._winner, self.courses), *unstarted]
+
+    def _start(self, entrants: Sequence[Scheduled]) -> Course:
+        if self.elapsed > self.options.budget / 3:
+            entrants = entrants[:1]
+        ns = self.bench.time(entrants, _TIMING_SECONDS)
+        totals = ns.sum(axis=2)
+        ratios = _typical(totals / np.maximum(totals[:, :1], 1))
+        number = int(np.argmin(ratios)) if ratios.min() < 0.98 else 0
+        chosen, workshop = entrants[number], self.bench.workshop
+        tuners = []
+        for kernel, time_ns in zip(chosen.plan.kernels, _typical(ns[:, number]), strict=False):
+            space = workshop.space(chosen.plan, kernel)
+            tuner = Tuner(space, self.bench.threads, chosen.choices[kernel], self._correction)
+            tuner.ns = float(time_ns)
+            if self.cache and (known := self.cache.recall(self._name(tuner), space)):
+                tuner.suggest(known[0])
+                if known[1] >= self.options.budget:
+                    tuner.best, tuner.settled = known[0], True
+            tuners.append(tuner)
+        history = [(0.0, 1.0), (self.elapsed, float(ratios[number]))]
+        return Course(entrants[0], chosen.plan, tuners, history=history)
+
+    def _next(self) -> Course | None:
+        left = self.options.budget - self.elapsed - _FINAL_SECONDS * len(self.courses)
+        running = (x for x in self.courses if x.unsettled() and 1.5 * x.longest_round < left)
+        return min(running, key=lambda course: course.spent, default=None)
+
+    def _round(self, course: Course) -> None:
+        self._correction.fit()
+        # A slow model's rounds go on timing, which more kernels make no longer.
+        count = _KERNELS_PER_ROUND + int(sum(tuner.ns for tuner in course.tuners) / 10e6)
+        count = count if self.options.budget - self.elapsed > 3 else 2
+        tuners = sorted(course.unsettled(), key=lambda tuner: -tuner.promise)[:count]
+        blind = self.options.strategy == "random"
+        proposals = {tuner: tuner.propose(_VARIANTS, self._rng, blind) for tuner in tuners}
+        variants = [
+            {x: new[n] for x, new in proposals.items() if n < len(new)} for n in range(_VARIANTS)
+        ]
+        before = [tuner.tried[tuner.best] for tuner in tuners]
+        for tuner, ratios in self._measure(course, [x for x in variants if x]).items():
+            tuner.record(ratios)
+        saved = sum(
+            x.ns * -np.expm1(x.tried[x.best] - old) for x, old in zip(tuners, before, strict=True)
+        )
+        share = 1 - saved / sum(tuner.ns for tuner in course.tuners)
+        course.history.append((self.elapsed, course.history[-1][1] * float(share)))
+
+    def _measure(
+        self, course: Course, variants: list[dict[Tuner, Choice]]
+    ) -> dict[Tuner, dict[Choice, float]]:
+        """Each schedule's time as a multiple of its kernel's best. One that fails takes for ever."""
+        tried = [(tuner, choice) for variant in variants for tuner, choice in variant.items()]
+        found: dict[Tuner, dict[Choice, float]] = {tuner: {} for tuner, _ in tried}
+        try:
+            ns = self.bench.time([course.variant(x) for x in ({}, *variants)], _TIMING_SECONDS)
+        except ChildDiedError:
+            self.failures += len(tried) == 1
+            for tuner, choice in tried:
+                alone = self._measure(course, [{tuner: choice}]) if len(tried) > 1 else {}
+                found[tuner] |= alone.get(tuner, {choice: float("inf")})
+            return found
+        ratios = _typical(np.maximum(ns, 1) / np.maximum(ns[:, :1], 1))
+        for place, tuner in enumerate(course.tuners):
+            tuner.ns = float(_typical(ns[:, 0, place]))
+            for number, variant in enumerate(variants, 1):
+                if tuner in variant:
+                    found[tuner][variant[tuner]] = float(ratios[number, place])
+        self.trials += len(tried)
+        return found
+
+    def _winner(self, course: Course) -> Scheduled:
+        """Kernels won one at a time. Together they must still beat the default."""
+        best = course.variant({})
+        if best == course.default:
+            return best
+        totals = self.bench.time([course.default, best], _FINAL_SECONDS / 2).sum(axis=2)
+        ratio = float(_typical(totals[:, 1] / np.maximum(totals[:, 0], 1)))
+        course.history.append((self.elapsed, min(ratio, 1.0)))
+        return best if ratio < 1 else course.default
+
+    def _remember(self, course: Course, budget: float) -> None:
+        for tuner in course.tuners:
+            if self.cache and len(tuner.tried) > 1:
+                self.cache.remember(self._name(tuner), tuner.space, tuner.best, budget)
+
+    def _name(self, tuner: Tuner) -> str:
+        return self.bench.workshop.source(tuner.space, tuner.default).name
+
+
+def _typical(by_round: Array) -> Array:
+    return np.asarray(np.median(by_round, axis=0))
