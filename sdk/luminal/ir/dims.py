@@ -359,6 +359,8 @@ def _divmod(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     if isinstance(value, int) and isinstance(divisor, int):
         return divmod(value, divisor)
     whole, rest = _split_multiples(value, divisor)
+    if rest == 0:
+        return whole, 0
     low, high = bounds(rest)
     if isinstance(divisor, int) and low // divisor == high // divisor:
         return whole + low // divisor, rest - low // divisor * divisor

@@ -149,6 +149,8 @@ def _infer(node: Node, sources: Sequence[Finding], units: frozenset[Name]) -> Fi
     match node.op, sources:
         case Op.SELECT, [Rowwise(constant=bool(condition)), if_true, if_false]:
             return if_true if condition else if_false
+        case Op.AND, [Rowwise(constant=False) as never, _]:
+            return never
     for source in sources:
         if isinstance(source, Refusal):
             return source

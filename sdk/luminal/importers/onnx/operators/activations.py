@@ -3,11 +3,13 @@
 import math
 
 from luminal.importers.onnx.matching import fitted
+from luminal.importers.onnx.operators.arithmetic import log
 from luminal.importers.onnx.operators.registry import lowers
 from luminal.nn import functional as F
 from luminal.tensor.arithmetic import where
 from luminal.tensor.joining import positions
 from luminal.tensor.promotion import widened
+from luminal.tensor.reductions import peak
 from luminal.tensor.shapes import axis_of
 from luminal.tensor.tensor import Tensor
 
@@ -60,8 +62,10 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 
 @lowers("LogSoftmax", since=13)
+@widened
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
-    return x.log_softmax(axis)
+    shifted = x - peak(x, axis)
+    return shifted - log(shifted.exp().sum(axis, keepdim=True))
 
 
 @lowers("Hardmax", since=13)

@@ -10,6 +10,7 @@ from luminal.importers.onnx.folding import fixed
 from luminal.importers.onnx.matching import aligned
 from luminal.importers.onnx.operators.registry import choose, lowers
 from luminal.ir.dtypes import DType
+from luminal.ir.ops import Op
 from luminal.tensor.arithmetic import where
 from luminal.tensor.promotion import wide_type
 from luminal.tensor.tensor import Tensor
@@ -31,7 +32,6 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Expm1": Tensor.expm1,
     "Floor": Tensor.floor,
     "IsNaN": Tensor.isnan,
-    "Log": Tensor.log,
     "Log1p": Tensor.log1p,
     "Neg": Tensor.neg,
     "Not": Tensor.logical_not,
@@ -75,6 +75,18 @@ for _name, _function in _UNARY.items():
     lowers(_name)(_function)
 for _name, _combine in _PAIRWISE.items():
     lowers(_name)(_broadcasting(_combine))
+
+
+@lowers("Log")
+def log(x: Tensor) -> Tensor:
+    """The sum under a log-softmax is 1 and a little, and adding those first loses the little."""
+    total = x.node.sources[0] if x.node.op is Op.RESHAPE else x.node
+    if total.op is not Op.SUM_REDUCE or total.sources[0].op is not Op.EXP:
+        return x.log()
+    terms = x.wrap(total.sources[0])
+    whole = x.wrap(terms.node.sources[0]) == 0
+    ones, rest = whole.sum(total.arg), where(whole, 0, terms).sum(total.arg)
+    return where(ones > 0, (rest + (ones - 1)).log1p(), rest.log()).reshape(x.shape)
 
 
 @lowers("Mean")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from luminal.errors import ShapeError
+from luminal.errors import ShapeError, UnsupportedError
 from luminal.importers.onnx import folding
 from luminal.importers.onnx.matching import matched
 from luminal.importers.onnx.operators.registry import choose, lowers
@@ -134,6 +134,11 @@ def average_pool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
+    if ceil_mode and count_include_pad and max(dilations, default=1) > 1:
+        raise UnsupportedError(
+            "Runtimes disagree on its divisor when it has dilations, ceil_mode and "
+            "count_include_pad; pad its input instead."
+        )
     sides = _sides(x, _spans(kernel_shape, dilations), strides, pads, auto_pad)
     layout = kernel_shape, strides or 1, sides, bool(ceil_mode), bool(count_include_pad)
     return pooling.avg_pool(len(kernel_shape), x, *layout, dilation=dilations or 1)

@@ -8,6 +8,7 @@ from luminal.errors import ShapeError
 from luminal.importers.onnx import folding
 from luminal.importers.onnx.matching import matched
 from luminal.importers.onnx.operators.registry import choose, lowers
+from luminal.importers.onnx.operators.shapes import columns
 from luminal.ir import dims
 from luminal.ir.dims import Dim
 from luminal.ir.ops import Op
@@ -129,7 +130,7 @@ def reverse_sequence(
 def _coordinates(indices: Tensor, shape: Sequence[Dim]) -> list[Tensor]:
     if dims.at_most(len(shape) + 1, indices.size(-1)):
         raise ShapeError(f"Indices of {list(indices.shape)} name more axes than {list(shape)} has.")
-    return list(map(_from_front, indices.unbind(-1), shape))
+    return list(map(_from_front, columns(indices), shape))
 
 
 def _from_front(index: Tensor, size: Dim) -> Tensor:

@@ -1,10 +1,10 @@
 """Sequences whose length is the same in every call. They exist only during the import."""
 
 from luminal.errors import ShapeError
+from luminal.graph import Graph
 from luminal.importers.onnx import folding
 from luminal.importers.onnx.operators.registry import lowers
 from luminal.importers.onnx.operators.shapes import concat
-from luminal.graph import Graph
 from luminal.tensor.tensor import Tensor
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 from luminal.errors import GraphError, ShapeError, UnsupportedError
 from luminal.graph import Graph
@@ -13,6 +14,7 @@ from luminal.importers.onnx.schemas import Value
 from luminal.ir import dims
 from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
+from luminal.ir.node import Node
 from luminal.tensor.arithmetic import where
 from luminal.tensor.joining import cat, pad_axis, positions
 from luminal.tensor.promotion import wide_type
@@ -20,6 +22,8 @@ from luminal.tensor.shapes import axes_of, axis_of
 from luminal.tensor.tensor import Tensor
 
 Listed: TypeAlias = Tensor | Sequence[int]
+
+_columns: WeakKeyDictionary[Node, list[Node]] = WeakKeyDictionary()
 
 
 @lowers("Constant")
@@ -149,7 +153,17 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
     for other in set(range(kept[0].ndim)) - {axis_of(kept[0].shape, axis)}:
         size = simplest([x.size(other) for x in kept])
         kept = [matched(x, other, size) for x in kept]
-    return cat(kept, axis)
+    joined = cat(kept, axis)
+    if all(x.size(-1) == 1 for x in kept) and joined.size(-1) != 1:
+        _columns[joined.node] = [x.node for x in kept]
+    return joined
+
+
+def columns(x: Tensor) -> Sequence[Tensor]:
+    """`x.unbind(-1)`. Index vectors that were only just joined stay apart, as batching needs."""
+    if x.node not in _columns:
+        return x.unbind(-1)
+    return [x.wrap(node).squeeze(-1) for node in _columns[x.node]]
 
 
 @lowers("Split")

@@ -10,12 +10,10 @@ from luminal.ir.dims import Dim
 from luminal.tensor.arithmetic import where
 from luminal.tensor.contraction import contract
 from luminal.tensor.joining import pad_axis, stack
-from luminal.tensor.promotion import widened
 from luminal.tensor.tensor import Tensor
 
 
 @lowers("DFT", since=20)
-@widened
 def dft(
     x: Tensor,
     dft_length: Tensor | None = None,
@@ -44,7 +42,6 @@ def first_axis_dft(
 
 
 @lowers("STFT")
-@widened
 def stft(
     x: Tensor,
     frame_step: Tensor,
@@ -77,7 +74,8 @@ def _transformed(x: Tensor, length: Dim, inverse: bool, onesided: bool) -> Tenso
         rows = [rows[0] * where((source == 0) | (2 * source == length), 1, 2).unsqueeze(1)]
     basis = stack(rows, 1).narrow(-1, 0, x.size(-1))
     signal = pad_axis(x, x.ndim - 2, 0, reads - x.shape[-2])[..., None, None, :, :]
-    return contract(signal, (basis / length if inverse else basis).to(x.dtype), 2)
+    # In float32, each bin would carry the rounding errors of the loudest.
+    return contract(signal.double(), basis / length if inverse else basis, 2).to(x.dtype)
 
 
 @lowers("MelWeightMatrix")
