@@ -1,13 +1,23 @@
 """Commands that need no platform."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from luminal import server
-from luminal.cli.options import Budget, Json, Precision, PrecisionChoice, Source, seconds
-from luminal.cli.output import progress, show, show_json
+from luminal.cli.options import (
+    Budget,
+    Html,
+    Json,
+    Page,
+    Precision,
+    PrecisionChoice,
+    Source,
+    seconds,
+)
+from luminal.cli.output import progress, show, show_json, show_page, show_table
 from luminal.errors import InputError
 
 app = typer.Typer()
@@ -39,6 +49,33 @@ def export(
         show(f"Wrote {output}: {task} model, {size / 1e6:.1f} MB.")
 
 
+@app.command()
+def inspect(
+    source: Source,
+    size: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=N", help="A dynamic size to count at. Repeatable."),
+    ] = None,
+    html: Html = False,
+    output: Page = None,
+    as_json: Json = False,
+) -> None:
+    """Show a graph's signature, parameters, arithmetic and memory, and whether it batches."""
+    sizes = dict(map(_size, size or ()))
+    from luminal import inspection
+    from luminal.sources import load_bundle
+
+    bundle = load_bundle(source)
+    if html or output:
+        show_page(inspection.html(bundle, sizes), output, as_json=as_json)
+    elif as_json:
+        show_json(inspection.inspect(bundle, sizes))
+    else:
+        show(f"{bundle.name or source}\n")
+        rows = inspection.inspect(bundle, sizes).rows()
+        show_table((), ((f"  {label}", value) for label, value in rows))
+
+
 @app.command("compile")
 def compile_locally(
     source: Source,
@@ -66,3 +103,9 @@ def compile_locally(
         show_json(found | {"size": artifact.nbytes})
     else:
         show(f"Wrote the artifact {artifact.id} to {output} ({artifact.nbytes / 1e6:.1f} MB).")
+
+
+def _size(text: str) -> tuple[str, int]:
+    if not (match := re.fullmatch(r"(.+)=([0-9]{1,18})", text)):
+        raise typer.BadParameter(f"{text!r} is not a size; write it as batch=8.")
+    return match[1], int(match[2])

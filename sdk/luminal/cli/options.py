@@ -3,6 +3,7 @@
 import math
 import re
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -36,3 +37,5 @@ Precision = Annotated[
     PrecisionChoice, typer.Option(help="fast lets the search try narrower arithmetic.")
 ]
 Org = Annotated[str | None, typer.Option(help="Another organisation, for the operator.")]
+Html = Annotated[bool, typer.Option("--html", help="Print a self-contained web page.")]
+Page = Annotated[Path | None, typer.Option("--output", "-o", help="Write that page to a file.")]

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, NoReturn
 
 Report = Callable[[str, float, str], None]
@@ -21,6 +22,16 @@ def show(text: str) -> None:
 
 def show_json(value: Any) -> None:
     print(json.dumps(value, indent=2, default=lambda r: r.model_dump(mode="json")), flush=True)
+
+
+def show_page(page: str, file: Path | None, *, as_json: bool) -> None:
+    if file is not None:
+        file.write_text(page, "utf-8")
+        say(f"Wrote {file}.")
+    if as_json:
+        show_json({"html": page} if file is None else {"path": str(file)})
+    elif file is None:
+        show(page)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
