@@ -45,7 +45,7 @@ def tokenizer_of(graph: ServedGraph) -> Tokenizer:
 
 def encode(graph: ServedGraph, given: Any) -> list[Tokens]:
     """`given` is a text, a list of ids, or a list of either."""
-    single = isinstance(given, str) or _all(given, int)
+    single = isinstance(given, str) or (given and _all(given, int))
     items = [given] if single else given
     if not (_all(items, str) or (_all(items, list) and all(_all(item, int) for item in items))):
         raise BadRequestError("input must be a text, a list of token ids, or a list of either.")

@@ -16,11 +16,11 @@ from luminal.ir.dtypes import Array
 from luminal_infra import metrics
 from luminal_infra.errors import UnavailableError
 from luminal_infra.settings import Settings
-from luminal_scheduler.compile_task import compile_task
+from luminal_scheduler.compile_task import Built, Job, compile_task
 from luminal_scheduler.devices import DeviceType
 from luminal_scheduler.dispatcher import Dispatcher
 from luminal_scheduler.graphs import Graphs
-from luminal_scheduler.jobs import Built, Job, Jobs
+from luminal_scheduler.jobs import Jobs
 from luminal_scheduler.queueing import Runnable
 from luminal_scheduler.timing import Timing, measure
 

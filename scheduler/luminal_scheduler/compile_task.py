@@ -1,25 +1,48 @@
-"""A compile job as it runs in a Ray worker, on a machine that has the job's device."""
+"""A compile job as it runs in a Ray worker, on a machine that has the job's device.
+
+Each job starts a new worker, so this module keeps its imports light: it never sees the database.
+"""
 
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from luminal import lmg
-from luminal.client.records import Progress
+from luminal.client.records import Precision, Progress
 from luminal_infra.settings import Settings
-from luminal_scheduler.jobs import Built, Job
 from luminal_scheduler.lease import lease
 from luminal_scheduler.storage import Storage
 
-_NICENESS = 15
 _REPORT_EVERY_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    version_id: int
+    deployment_id: int
+    number: int
+    org_id: int
+    graph_id: str
+    device: str
+    precision: Precision
+    budget: float
+    crashes: int
+
+
+@dataclass(frozen=True)
+class Built:
+    artifact: str
+    compiler: str
 
 
 def compile_task(job: Job, settings: Settings) -> Iterator[Progress | Built]:
     """Yields progress, and last the stored artifact. The worker must not be used again."""
-    os.nice(_NICENESS)  # The compiler's threads and child processes inherit it.
+    # The compiler's threads and child processes inherit this. Going live is the more urgent.
+    os.nice(15 if job.budget else 5)
     import luminal_compiler as compiler  # Slow to import, and the gateway has no use for it.
 
     storage = Storage(settings)
@@ -29,6 +52,7 @@ def compile_task(job: Job, settings: Settings) -> Iterator[Progress | Built]:
         budget=job.budget,
         precision=job.precision,
         threads=settings.executor_threads,
+        cache=settings.cache_folder / "schedules",
     )
     latest: Progress | None = None
 

@@ -1,11 +1,14 @@
 """Moves batches from one device type's queue to its idle executors, and the answers back."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from luminal.errors import InputError
 from luminal.ir.dtypes import Array
@@ -13,8 +16,11 @@ from luminal_billing.shares import Batch, Share, split
 from luminal_infra import metrics
 from luminal_infra.errors import OverloadedError, UnavailableError
 from luminal_infra.settings import Settings
-from luminal_scheduler.pool import ExecutorLostError, Pool, RemoteExecutor
+from luminal_scheduler.executor import ExecutorLostError
 from luminal_scheduler.queueing import Entry, FairQueue, Runnable
+
+if TYPE_CHECKING:  # Nothing here needs Ray.
+    from luminal_scheduler.pool import Pool, RemoteExecutor
 
 _MOST_CRASHES = 2
 _TICK_SECONDS = 0.25

@@ -17,6 +17,10 @@ from luminal_scheduler.residency import Residency
 from luminal_scheduler.storage import Storage
 
 
+class ExecutorLostError(UnavailableError):
+    """The executor is gone, and the batch with it."""
+
+
 @dataclass(frozen=True)
 class Execution:
     outputs: Mapping[str, Array]

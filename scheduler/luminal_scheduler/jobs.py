@@ -1,35 +1,16 @@
 """Compile jobs in the database: queued, running, then succeeded or failed."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from sqlalchemy import Update, func, select, update
 
-from luminal.client.records import Precision, Progress
+from luminal.client.records import Progress
 from luminal_infra.database import Database
 from luminal_infra.schema import compile_jobs, deployments, now, versions
+from luminal_scheduler.compile_task import Built, Job
 from luminal_scheduler.timing import Timing
 from luminal_scheduler.versions import UNFINISHED
-
-
-@dataclass(frozen=True)
-class Job:
-    id: int
-    version_id: int
-    deployment_id: int
-    number: int
-    org_id: int
-    graph_id: str
-    device: str
-    precision: Precision
-    budget: float
-    crashes: int
-
-
-@dataclass(frozen=True)
-class Built:
-    artifact: str
-    compiler: str
 
 
 class Jobs:

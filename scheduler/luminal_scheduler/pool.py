@@ -15,17 +15,12 @@ from ray import serve
 from ray.serve.exceptions import DeploymentUnavailableError
 
 from luminal.ir.dtypes import Array
-from luminal_infra.errors import UnavailableError
 from luminal_infra.settings import Settings
 from luminal_scheduler.channel import Channel, Invitation, listen
 from luminal_scheduler.devices import DeviceType
-from luminal_scheduler.executor import Execution, Executor
+from luminal_scheduler.executor import Execution, Executor, ExecutorLostError
 
 _ROLL_CALL_SECONDS = 2.0
-
-
-class ExecutorLostError(UnavailableError):
-    """The executor is gone, and the batch with it."""
 
 
 class Replica:

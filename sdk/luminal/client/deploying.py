@@ -87,6 +87,7 @@ def _upload(file: Path, report: Report) -> Steps[r.StoredGraph]:
         if error.status != 404:
             raise
     size = file.stat().st_size
+    report(r.Progress(stage="upload", fraction=0, detail=f"{size / 1e6:.1f} MB"))
     headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
     upload = Call("POST", "/api/graphs", headers=headers, content=_chunks(file, size, report))
     return parse(r.StoredGraph, (yield from send(upload)))

@@ -1,0 +1,28 @@
+"""No test reads or changes the login, the platform or the caches of whoever runs it."""
+
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.platforms")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("LUMINAL_", "OPENAI_"))]:
+            patch.delenv(name)
+        patch.setenv("LUMINAL_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+        yield
+
+
+@pytest.fixture
+def database(tmp_path):
+    """The platform's tables, empty."""
+    from luminal_infra.database import Database
+
+    database = Database(f"sqlite:///{tmp_path / 'luminal.db'}")
+    database.migrate()
+    yield database
+    database.close()
