@@ -82,7 +82,7 @@ def as_input(data):
     return array.astype("float32") if array.dtype == "float64" else array
 
 
-@pytest.fixture(scope="module", params=[False], ids=["interpreted"])
+@pytest.fixture(scope="module", params=[False, True], ids=["interpreted", "compiled"])
 def compiled(request):
     return request.param
 

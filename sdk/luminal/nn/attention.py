@@ -30,19 +30,22 @@ def scaled_dot_product_attention(
     key, value = key.to(query.dtype), value.to(query.dtype)
     if enable_gqa:
         key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
-    return _weights(_scores(query, key, scale, is_causal), attn_mask) @ value
+    return _weights(attention_scores(query, key, attn_mask, is_causal, scale)) @ value
 
 
-def _scores(query: Tensor, key: Tensor, scale: float | None, is_causal: bool) -> Tensor:
+def attention_scores(
+    query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None = None
+) -> Tensor:
     width = query.size(-1)
     if query.ndim < 2 or key.ndim < 2 or key.size(-1) != width:
         raise ShapeError(f"Queries of {list(query.shape)} do not fit keys of {list(key.shape)}.")
     if scale is None and isinstance(width, int):
         scale = max(width, 1) ** -0.5
     scores = query @ key.mT * (query.new_full((), width).rsqrt() if scale is None else scale)
-    if not is_causal:
-        return scores
-    return _masked(scores, positions(scores, scores.ndim - 1) <= positions(scores, scores.ndim - 2))
+    if is_causal:
+        rows, columns = (positions(scores, scores.ndim - back) for back in (2, 1))
+        scores = _masked(scores, columns <= rows)
+    return _masked(scores, mask)
 
 
 def _masked(scores: Tensor, mask: Tensor | None) -> Tensor:
@@ -53,9 +56,8 @@ def _masked(scores: Tensor, mask: Tensor | None) -> Tensor:
     return scores + mask.to(scores.dtype)
 
 
-def _weights(scores: Tensor, mask: Tensor | None) -> Tensor:
+def _weights(scores: Tensor) -> Tensor:
     """A softmax, except that a query that may look nowhere gets zeros."""
-    scores = _masked(scores, mask)
     weights = (scores - peak(scores, -1)).exp()
     total = weights.sum(-1, keepdim=True)
     return weights * where(total == 0, 0, total.reciprocal())
@@ -92,12 +94,12 @@ class MultiheadAttention(Module):
         """Here, as in PyTorch, a bool mask is true where a query may not look."""
         time = -2 if self.batch_first else 0
         q, k, v = (self._project(x.movedim(time, -2), i) for i, x in enumerate((query, key, value)))
-        scores = _scores(q, k, None, is_causal)
+        scores = attention_scores(q, k, None, is_causal)
         if attn_mask is not None and attn_mask.ndim == 3:
             attn_mask = attn_mask.unflatten(0, scores.shape[:-2])
         if key_padding_mask is not None:
             scores = _masked(scores, _allowed(key_padding_mask[..., None, None, :]))
-        weights = _weights(scores, None if attn_mask is None else _allowed(attn_mask))
+        weights = _weights(scores if attn_mask is None else _masked(scores, _allowed(attn_mask)))
         mixed = self.out_proj((weights @ v).transpose(-3, -2).flatten(-2)).movedim(-2, time)
         if not need_weights:
             return mixed, None

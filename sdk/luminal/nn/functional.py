@@ -41,6 +41,7 @@ softsign = activations.softsign
 
 scaled_dot_product_attention = attention.scaled_dot_product_attention
 
+bilinear = dense.bilinear
 embedding = dense.embedding
 embedding_bag = bags.embedding_bag
 linear = dense.linear

@@ -3,7 +3,7 @@
 from luminal.errors import ShapeError
 from luminal.ir.dims import Dim
 from luminal.nn.module import Module, Parameter, optional
-from luminal.tensor.contraction import contract
+from luminal.tensor.contraction import contract, einsum
 from luminal.tensor.gathering import read
 from luminal.tensor.shapes import common_size
 from luminal.tensor.tensor import Tensor
@@ -18,6 +18,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             "which is (out_features, in_features)."
         )
     product = contract(x.unsqueeze(-2), weight)
+    return product if bias is None else product + bias
+
+
+def bilinear(x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    product = einsum("...i,oij,...j->...o", x1, weight, x2)
     return product if bias is None else product + bias
 
 

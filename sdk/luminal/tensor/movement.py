@@ -170,7 +170,9 @@ def _inferred(shape: Shape, source: Shape) -> Shape:
     """`shape` with its -1 worked out, so that it holds as many elements as `source`."""
     total, known = dims.product(source), dims.product(size for size in shape if size != -1)
     if shape.count(-1) == 1 and known != 0:
-        result = tuple(total // known if size == -1 else size for size in shape)
+        exact = dims.exact_quotient(total, known)
+        missing = total // known if exact is None else exact
+        result = tuple(missing if size == -1 else size for size in shape)
     else:
         result = shape
     excess = dims.product(result) - total

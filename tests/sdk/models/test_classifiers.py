@@ -102,3 +102,21 @@ def test_a_file_whose_graph_belies_its_task_is_refused(tmp_path, head, labels, f
     bundle = replace(lm.load(tmp_path).bundle(), task=ClassificationTask(10, labels))
     with pytest.raises(lm.FormatError, match=fault):
         lmg.write(bundle, tmp_path / "graph.lmg")
+
+
+@pytest.mark.long
+def test_the_published_cross_encoder_scores_as_its_library_does():
+    name, query = "cross-encoder/ms-marco-MiniLM-L6-v2", "How many people live in Berlin?"
+    pairs = [(query, text) for text in ("About 3.5 million do.", "It has museums.", "word " * 600)]
+    scores = answer(lm.load(f"hf:{name}"), pairs, compiled=True)["scores"]
+    expected = CrossEncoder(name, device="cpu").predict(pairs)
+    np.testing.assert_allclose(scores[:, 0], expected, atol=1e-4)
+
+
+@pytest.mark.long
+def test_a_published_classifier_scores_as_its_pipeline_does():
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    graph, texts = lm.load(f"hf:{name}"), ["A lovely film.", "Dull, and far too long."]
+    assert graph.bundle().task.labels == ("NEGATIVE", "POSITIVE")
+    scores = answer(graph, texts, compiled=True)["scores"]
+    np.testing.assert_allclose(scores, pipeline_scores(name, texts), atol=1e-5)

@@ -29,7 +29,7 @@ def from_torch(
     _check_installed()
     from luminal.importers.pytorch.tracing import trace
 
-    return trace(module, args, dynamic_shapes, kwargs)
+    return trace(module, args, dynamic_shapes, kwargs or {})
 
 
 def from_pt2(path: str | Path) -> Graph:

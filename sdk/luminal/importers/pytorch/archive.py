@@ -2,7 +2,9 @@
 
 import re
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -11,10 +13,27 @@ from torch.utils import _pytree as pytree
 
 from luminal.errors import FormatError
 from luminal.graph import Graph
+from luminal.importers.pytorch.naming import Names
 from luminal.importers.pytorch.program import to_graph
 
 # A container in a signature, which is JSON within a JSON string.
 _CONTAINER = re.compile(rb'\\"type\\": \\"([\w.]+)\\", \\"context')
+
+
+@dataclass
+class _Foreign:
+    """Stands in for a model's own result class, whose library need not be installed here."""
+
+    children: list[Any]
+    context: Any
+
+
+pytree.register_pytree_node(
+    _Foreign,
+    lambda node: (node.children, node.context),
+    lambda children, context: _Foreign(list(children), context),
+    serialized_type_name="luminal.Foreign",
+)
 
 
 def read_archive(path: Path) -> Graph:
@@ -26,7 +45,7 @@ def read_archive(path: Path) -> Graph:
             f"Write it with torch.export.save() of PyTorch {torch.__version__}; if it is a git-LFS "
             "pointer, run `git lfs pull`."
         ) from error
-    return to_graph(exported, path.stem, {})
+    return to_graph(exported, Names(path.stem))
 
 
 def _load(path: Path) -> ExportedProgram:
@@ -35,7 +54,6 @@ def _load(path: Path) -> ExportedProgram:
         if not programs:
             raise FormatError("it holds no exported program")
         found = {kind for name in programs for kind in _CONTAINER.findall(archive.read(name))}
-    # A model's own result class, such as those of transformers, need not be installed here.
     known = pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE
-    with patch.dict(known, dict.fromkeys(set(map(bytes.decode, found)) - known.keys(), dict)):
+    with patch.dict(known, dict.fromkeys(set(map(bytes.decode, found)) - known.keys(), _Foreign)):
         return torch.export.load(path)

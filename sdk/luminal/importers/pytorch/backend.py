@@ -20,10 +20,10 @@ from luminal.errors import UnsupportedError
 from luminal.graph import Graph
 from luminal.importers.pytorch.arrays import dtype_of, to_array, to_tensor
 from luminal.importers.pytorch.decomposing import decompositions
+from luminal.importers.pytorch.naming import Names
 from luminal.importers.pytorch.walk import Walk, results_of
 from luminal.ir import dims
 from luminal.ir.dtypes import Array
-from luminal.tensor.tensor import Tensor
 
 _SAMPLES = 16
 
@@ -75,7 +75,7 @@ class _Compiled:
         self, module: fx.GraphModule, options: Mapping[str, Any], fixed: Mapping[int, torch.Tensor]
     ) -> None:
         self._graph = graph = Graph()
-        self._walk = walk = Walk(graph)
+        self._walk = walk = Walk(graph, Names("this part of the program"))
         self._feeds: dict[int, Callable[[Any], Array]] = {}
         examples = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
         for example in examples:
@@ -87,10 +87,9 @@ class _Compiled:
             for index, example in enumerate(examples)
         ]
         results = walk.run(module, inputs, results_of(module))
-        walk.obstacles.refuse("this part of the program")
+        walk.obstacles.refuse(walk.names.model)
         for index, value in enumerate(results):
-            if value is not None:
-                (value if isinstance(value, Tensor) else graph.full((), value)).retrieve(str(index))
+            walk.retrieve(str(index), value)
         self._returns = [self._return(node) for node in results_of(module)]
         self._model = compile(graph, **options)
 

@@ -40,7 +40,7 @@ def source_of(value: torch.SymInt | torch.SymBool | int) -> str:
 
 
 def read_size(source: str, known: Mapping[str, Dim]) -> Dim:
-    """`known` has the value of each name, or other piece of source, that stands for a size."""
+    """`known` has the value of each symbol."""
     return _whole(ast.parse(source, mode="eval").body, known)
 
 
@@ -81,8 +81,8 @@ def _whole(node: ast.expr, known: Mapping[str, Dim]) -> Dim:
 
 def _ratio(node: ast.expr, known: Mapping[str, Dim]) -> _Ratio:
     match node:
-        case ast.Name() | ast.Subscript() if ast.unparse(node) in known:
-            return _Ratio(known[ast.unparse(node)])
+        case ast.Name(symbol) if symbol in known:
+            return _Ratio(known[symbol])
         case ast.Constant(int(number) | float(number)) if (number * _FINEST) % 1 == 0:
             return _Ratio(*number.as_integer_ratio())
         case ast.UnaryOp(ast.USub(), operand):

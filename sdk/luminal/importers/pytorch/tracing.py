@@ -1,131 +1,64 @@
 """Running `torch.export` on a module as people have it: in any mode, with any kind of result."""
 
 import dataclasses
-import inspect
+import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch.export import Dim, ExportedProgram
-from torch.utils import _pytree as pytree
+from torch.export import AdditionalInputs, ExportedProgram, ShapesCollection
 
 from luminal.errors import GraphError, UnsupportedError
 from luminal.graph import Graph
 from luminal.importers.pytorch.decomposing import recurrent_layers_kept_whole
-from luminal.importers.pytorch.naming import name_of
+from luminal.importers.pytorch.examples import Call
+from luminal.importers.pytorch.naming import Names
 from luminal.importers.pytorch.program import to_graph
 
 
-def trace(
-    module: object, args: Any, dynamic_shapes: Any, kwargs: Mapping[str, Any] | None
-) -> Graph:
+class _Flat(torch.nn.Module):
+    """Tensors in and plain containers out, which is what `torch.export` handles best."""
+
+    def __init__(self, module: torch.nn.Module, call: Call) -> None:
+        super().__init__()
+        self.inner, self.call = module, call
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        args, kwargs = self.call.with_tensors(tensors)
+        return _plain(self.inner(*args, **kwargs))
+
+
+def trace(module: object, args: Any, dynamic_shapes: Any, kwargs: Mapping[str, Any]) -> Graph:
     if isinstance(module, ExportedProgram):
-        return to_graph(module, "model", {})
-    if not isinstance(module, torch.nn.Module):
-        raise GraphError(f"Expected a torch.nn.Module, not a {type(module).__name__}.")
+        return to_graph(module, Names("model"))
+    if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
+        raise GraphError(f"Expected a plain torch.nn.Module, not a {type(module).__name__}.")
     if isinstance(args, Mapping):
-        args, kwargs = (), {**args, **(kwargs or {})}
+        args, kwargs = (), {**args, **kwargs}
     args = tuple(args) if isinstance(args, tuple | list) else (args,)
-    name, kwargs = type(module).__name__, dict(kwargs or {})
-    names = [*_positional_names(module, len(args), kwargs), *kwargs]
-    axes = _DynamicAxes()
-    examples, shapes = axes.prepare(
-        dict(zip(names, [*args, *kwargs.values()], strict=True)), dynamic_shapes
-    )
+    if isinstance(dynamic_shapes, ShapesCollection | AdditionalInputs):
+        dynamic_shapes = cast(Any, dynamic_shapes).dynamic_shapes(module, args, kwargs)
+    call, name = Call(module.forward, args, kwargs), type(module).__name__
+    examples = call.examples(dynamic_shapes)
+    tensors, shapes = tuple(x.for_tracing() for x in examples), tuple(x.dims for x in examples)
     try:
         with _as_for_inference(module), recurrent_layers_kept_whole():
             exported = torch.export.export(
-                module,
-                tuple(examples[: len(args)]),
-                dict(zip(kwargs, examples[len(args) :], strict=True)),
-                dynamic_shapes=shapes,
+                _Flat(module, call), tensors, dynamic_shapes=(shapes,) if shapes else None
             )
     except Exception as error:  # The module's own code runs here, and may raise anything.
-        raise UnsupportedError(f"torch.export cannot trace {name}: {_gist(error)}") from error
-    return to_graph(exported, name, axes.names)
-
-
-def _positional_names(module: torch.nn.Module, count: int, kwargs: Mapping[str, Any]) -> list[str]:
-    signature = inspect.signature(module.forward)
-    try:
-        bound = signature.bind(*range(count), **kwargs).arguments
-    except TypeError as error:
-        raise GraphError(f"The example does not fit forward{signature}: {error}.") from None
-    names = []
-    for name, value in bound.items():
-        names += [f"{name}_{n}" for n in range(len(value))] if type(value) is tuple else [name]
-    return names[:count]
-
-
-class _DynamicAxes:
-    """Reads `dynamic_shapes`, in which a string may stand for a `Dim`, and keeps the names."""
-
-    def __init__(self) -> None:
-        self.names: dict[tuple[str, int], str] = {}
-        self._shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
-
-    def prepare(self, arguments: Mapping[str, Any], shapes: Any) -> tuple[list[Any], Any]:
-        """The examples to trace with, and their dynamic shapes as `torch.export` takes them."""
-        if shapes is not None and not isinstance(shapes, Mapping | Sequence):
-            return list(arguments.values()), shapes
-        return list(self._within((), arguments, shapes).values()), self._shapes
-
-    def _within(self, path: pytree.KeyPath, example: Any, shapes: Any) -> Any:
-        if isinstance(example, torch.Tensor):
-            return self._tensor(name_of(path), example, shapes)
-        if isinstance(example, Mapping):
-            keys = list(example)
-        elif type(example) in (tuple, list) or hasattr(example, "_fields"):
-            keys = list(range(len(example)))
-        else:
-            return example
-        given = _keyed(shapes, keys, f"{name_of(path) or 'forward'} has only {keys}")
-        parts = [
-            self._within((*path, pytree.MappingKey(label)), example[key], given.get(key))
-            for key, label in zip(keys, getattr(example, "_fields", keys), strict=True)
-        ]
-        if isinstance(example, Mapping):
-            return dict(zip(keys, parts, strict=True))
-        return getattr(example, "_make", type(example))(parts)
-
-    def _tensor(self, name: str, example: torch.Tensor, shapes: Any) -> torch.Tensor:
-        rank = example.ndim
-        given = _keyed(shapes, range(-rank, rank), f"{name} has only {rank} axes", start=rank)
-        axes = {axis % rank: Dim.DYNAMIC if isinstance(d, str) else d for axis, d in given.items()}
-        for axis, size in given.items():
-            if isinstance(size, str | Dim):
-                root = getattr(size, "root", size)
-                self.names[name, axis % rank] = getattr(root, "__name__", root)
-        # PyTorch takes a size of 1 for fixed. It reads no values, so a longer example will do.
-        grown = [
-            max(2, getattr(axes[axis], "min", 0) or 0)
-            if size == 1 and (isinstance(axes.get(axis), Dim) or axes.get(axis) == Dim.DYNAMIC)
-            else 1
-            for axis, size in enumerate(example.shape)
-        ]
-        # The copy also keeps one tensor that is passed twice from being traced as one input.
-        example = example.detach().repeat(grown) if rank else example.detach().clone()
-        self._shapes[example] = axes
-        return example
-
-
-def _keyed(shapes: Any, keys: Sequence[Any], fault: str, start: int = 0) -> Mapping[Any, Any]:
-    """`shapes` by key. It may instead list them in the order of `keys[start:]`."""
-    if shapes is None:
-        return {}
-    if isinstance(shapes, tuple | list) and len(shapes) <= len(keys) - start:
-        return dict(zip(keys[start:], shapes, strict=False))
-    if isinstance(shapes, Mapping) and all(key in keys for key in shapes):
-        return shapes
-    raise GraphError(f"dynamic_shapes gives {shapes!r}, but {fault}.")
+        gist = str(error).partition("\nThe error above occurred")[0].strip()
+        gist = re.sub(r"L\['tensors'\]\[(\d+)\]", lambda at: examples[int(at[1])].name, gist)
+        raise UnsupportedError(f"torch.export cannot trace {name}: {gist:.2000}") from error
+    axes = {(x.name, axis): size for x in examples for axis, size in x.axis_names.items()}
+    return to_graph(exported, Names(name, [x.name for x in examples], axes, wrapper="inner"))
 
 
 @contextmanager
 def _as_for_inference(module: torch.nn.Module) -> Iterator[None]:
     modes = {part: part.training for part in module.modules()}
-    hook = module.register_forward_hook(lambda _module, _args, result: _plain(result))
     try:
         with torch.no_grad(), warnings.catch_warnings():
             # Recurrent layers list their weights anew in each call, which harms nothing.
@@ -133,7 +66,6 @@ def _as_for_inference(module: torch.nn.Module) -> Iterator[None]:
             module.eval()
             yield
     finally:
-        hook.remove()
         for part, training in modes.items():
             part.training = training
 
@@ -153,8 +85,3 @@ def _plain(result: Any) -> Any:
         return result
     warnings.warn(f"The graph leaves out a result of type {type(result).__name__}.", stacklevel=1)
     return None
-
-
-def _gist(error: Exception) -> str:
-    """The message without PyTorch's advice on debugging PyTorch."""
-    return str(error).partition("\nThe error above occurred")[0].strip()[:2000]

@@ -1,6 +1,7 @@
 """Lowering a graph of ATen operators one node after another, noting all that cannot be."""
 
 import inspect
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from luminal.errors import LuminalError, UnsupportedError
 from luminal.graph import Graph
 from luminal.importers.obstacles import Obstacles
 from luminal.importers.pytorch.arrays import dtype_of, to_array
+from luminal.importers.pytorch.naming import Names
 from luminal.importers.pytorch.operators import FACTORIES, SCALARS, lowering_of
 from luminal.importers.pytorch.sizes import read_size, source_of
 from luminal.ir.dims import Dim, Expr
@@ -25,13 +27,13 @@ from luminal.tensor.tensor import Tensor
 # Where and how a tensor is stored, which the compiler decides.
 _STORAGE = {"device", "layout", "memory_format", "non_blocking", "pin_memory"}
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
-_TORCH = Path(torch.__file__).parent
+_NOT_THE_MODEL = (str(Path(torch.__file__).parent) + os.sep, str(Path(__file__).parent) + os.sep)
 _BLOCKED = object()  # The value of a node that an obstacle kept from being lowered.
 
 
 class Walk:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, names: Names) -> None:
+        self.graph, self.names = graph, names
         self.obstacles = Obstacles()
         self.sizes: dict[str, Dim] = {}
         """The dim that each of PyTorch's symbols stands for."""
@@ -46,7 +48,7 @@ class Walk:
         needed = set(postorder(roots, lambda node: node.all_input_nodes))
         values: dict[fx.Node, Any] = {}
         for node in filter(needed.__contains__, module.graph.nodes):
-            with self.obstacles.noting(_operator(node), _place(node)):
+            with self.obstacles.noting(_operator(node), _place(node, self.names)):
                 if node in given:
                     values[node] = given[node]() if callable(given[node]) else given[node]
                 elif node.op == "get_attr":
@@ -56,6 +58,11 @@ class Walk:
             if node not in values:
                 values[node] = self._stand_in(node.meta.get("val"))
         return fx.map_arg(wanted, values.__getitem__)
+
+    def retrieve(self, name: str, value: Any) -> None:
+        """A number becomes a scalar output. What has no value, as `None`, is left out."""
+        if value is not None and not isinstance(value, str):
+            (value if isinstance(value, Tensor) else self.graph.full((), value)).retrieve(name)
 
     def _attribute(self, value: object) -> object:
         return self.graph.constant(to_array(value)) if isinstance(value, torch.Tensor) else value
@@ -68,6 +75,8 @@ class Walk:
         lowering = self._lowering(node.target)
         if any(values[source] is _BLOCKED for source in node.all_input_nodes):
             return _BLOCKED
+        if str(node.target).startswith("aten.as_strided"):
+            _check_dense(node.all_input_nodes[0].meta["val"])
         args, kwargs = fx.map_arg(_arguments(node), values.__getitem__)
         if lowering in FACTORIES.values():
             kwargs = {name: value for name, value in kwargs.items() if name != "dtype"}
@@ -151,6 +160,12 @@ def _arguments(node: fx.Node) -> Any:
     return tuple(map(translated, args)), kept
 
 
+def _check_dense(tensor: torch.Tensor) -> None:
+    """Strides count in PyTorch's memory, which is our order only for a dense tensor."""
+    if not tensor.is_contiguous() or tensor.storage_offset() != 0:
+        raise UnsupportedError("It reads the memory under a view; call contiguous() first.")
+
+
 def _operator(node: fx.Node) -> str:
     if node.op != "call_function":
         return f"the tensor {node.name}"
@@ -158,9 +173,10 @@ def _operator(node: fx.Node) -> str:
     return str(operator or getattr(node.target, "__name__", node.target))
 
 
-def _place(node: fx.Node) -> str:
+def _place(node: fx.Node, names: Names) -> str:
     """The innermost line outside PyTorch, and the submodule."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    lines = [f"{file}:{line}" for file, line in frames if not Path(file).is_relative_to(_TORCH)]
-    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if path]
+    lines = [f"{file}:{line}" for file, line in frames if not file.startswith(_NOT_THE_MODEL)]
+    stack = node.meta.get("nn_module_stack") or {}
+    modules = [name for path, _ in stack.values() if (name := names.member(path))]
     return ", in ".join([*lines[-1:], *modules[-1:]]) or f"node {node.name}"

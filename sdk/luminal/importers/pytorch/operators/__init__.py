@@ -8,7 +8,14 @@ ones that were given. Its result is cast to the dtype that PyTorch found.
 from collections.abc import Callable
 from typing import Any
 
-from luminal.importers.pytorch.operators import indexing, layers, movement, pointwise, reductions
+from luminal.importers.pytorch.operators import (
+    attention,
+    indexing,
+    layers,
+    movement,
+    pointwise,
+    reductions,
+)
 from luminal.importers.pytorch.operators.factories import FACTORIES
 from luminal.importers.pytorch.operators.scalars import SCALARS
 
@@ -16,6 +23,7 @@ __all__ = ["FACTORIES", "SCALARS", "lowering_of"]
 
 _ATEN = {
     **FACTORIES,
+    **attention.OPERATORS,
     **indexing.OPERATORS,
     **layers.OPERATORS,
     **movement.OPERATORS,

@@ -5,6 +5,7 @@ from typing import Any
 
 from luminal.errors import UnsupportedError
 from luminal.importers.pytorch.operators.table import Table, methods
+from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
 from luminal.ir.ops import Op
 from luminal.nn import functional as F
@@ -39,6 +40,24 @@ def _scatter(x: Tensor, dim: int, index: Tensor, src: Any, reduce: str | None = 
     return x.scatter_reduce(dim, index, src, "sum" if reduce == "add" else "prod")
 
 
+def _diagonal_scatter(x: Tensor, src: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    steps, moved = x.graph.arange(src.shape[-1]), x.movedim((dim1, dim2), (-2, -1))
+    place = (..., steps + max(-offset, 0), steps + max(offset, 0))
+    return moved.index_put(place, src).movedim((-2, -1), (dim1, dim2))
+
+
+def _strided(x: Tensor, size: Sequence[Dim], stride: Sequence[Dim], offset: Any) -> Tensor:
+    """Where each element of a strided view lies in `x`, which the walk has found to be dense."""
+    places = x.graph.full((), offset or 0)
+    for count, step in zip(size, stride, strict=True):
+        places = places.unsqueeze(-1) + x.graph.arange(count) * step
+    return places
+
+
+def _strided_scatter(x: Tensor, src: Tensor, *view: Any) -> Tensor:
+    return x.flatten().index_put(_strided(x, *view), src).reshape_as(x)
+
+
 def _one_hot(ids: Tensor, classes: int) -> Tensor:
     if classes == -1:
         raise UnsupportedError("The shape of its result depends on data; give num_classes.")
@@ -64,7 +83,7 @@ def _embedding_bag(
             mode=("sum", "mean", "max")[mode],
             per_sample_weights=per_sample_weights,
             include_last_offset=include_last_offset,
-            padding_idx=padding_idx,
+            padding_idx=None if padding_idx == -1 else padding_idx,
         )
     ]
 
@@ -77,9 +96,14 @@ def _searchsorted(
 
 OPERATORS: Table = {
     **methods("index_copy index_fill index_select masked_scatter scatter_add scatter_reduce"),
+    "as_strided": lambda x, *view: x.flatten()[_strided(x, *view)],
+    "as_strided_scatter": _strided_scatter,
+    "diagonal_scatter": _diagonal_scatter,
     "bucketize": lambda x, boundaries, **options: _searchsorted(boundaries, x, **options),
     "embedding": lambda weight, ids, *_training: F.embedding(ids, weight),
     "embedding_bag": _embedding_bag,
+    "_embedding_bag": _embedding_bag,
+    "_embedding_bag_forward_only": _embedding_bag,
     "gather": lambda x, dim, index, sparse_grad=False: x.gather(dim, index),
     "index.Tensor": lambda x, indices: x[_subscript(indices)],
     "_unsafe_index.Tensor": lambda x, indices: x[_subscript(indices)],

@@ -1,8 +1,8 @@
-"""Convolutions, pooling, resizing, norms, attention and recurrent layers."""
+"""Convolutions, pooling, resizing, norms and recurrent layers."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from luminal.errors import UnsupportedError
 from luminal.importers.pytorch.operators.table import Table
@@ -57,6 +57,18 @@ def _batch_norm(
     return [F.batch_norm(x, mean, var, weight, bias, eps=eps), x.new_zeros(0), x.new_zeros(0)]
 
 
+def _batch_statistics(x: Tensor, weight: Any, bias: Any, *settings: Any) -> list[Tensor]:
+    """A batch norm that keeps no running statistics mixes the rows, in any mode."""
+    *_, eps = settings
+    axes = [0, *range(2, x.ndim)]
+    mean, var = (wide := x.to(wide_type(x.dtype))).mean(axes), wide.var(axes, False)
+    return [F.batch_norm(x, mean, var, weight, bias, eps=eps), mean, (var + eps).rsqrt()]
+
+
+def _in_training(*_: Any) -> NoReturn:
+    raise UnsupportedError("It updates its running statistics; call eval() on the module.")
+
+
 def _instance_norm(
     x: Tensor, weight: Any, bias: Any, mean: Any, var: Any, *settings: Any
 ) -> Tensor:
@@ -65,15 +77,8 @@ def _instance_norm(
     if not own_statistics:
         return F.batch_norm(x, mean, var, weight, bias, eps=eps)
     if mean is not None:
-        raise UnsupportedError("It updates its running statistics; call eval() on the module.")
+        _in_training()
     return F.instance_norm(x, weight=weight, bias=bias, eps=eps)
-
-
-def _flash_attention(
-    q: Tensor, k: Tensor, v: Tensor, dropout_p: float, is_causal: bool, **options: Any
-) -> list[Tensor]:
-    options |= {"dropout_p": dropout_p, "is_causal": is_causal, "enable_gqa": True}
-    return [F.scaled_dot_product_attention(q, k, v, **options)]
 
 
 def _recurrent(kind: recurrence.Kind, x: Tensor, start: Any, flat: Any, *settings: Any) -> Any:
@@ -118,12 +123,12 @@ OPERATORS: Table = {
     "_upsample_bicubic2d_aa.vec": partial(_upsample, "bicubic", True),
     "_upsample_bilinear2d_aa.vec": partial(_upsample, "bilinear", True),
     "_native_batch_norm_legit_no_training": _batch_norm,
+    "_native_batch_norm_legit.no_stats": _batch_statistics,
+    "_native_batch_norm_legit_functional": _in_training,
     "instance_norm": _instance_norm,
     "native_group_norm": _group_norm,
     "native_layer_norm": _layer_norm,
     "rms_norm": F.rms_norm,
-    "scaled_dot_product_attention": F.scaled_dot_product_attention,
-    "_scaled_dot_product_flash_attention_for_cpu": _flash_attention,
     "gru.input": partial(_recurrent, recurrence.GRU),
     "lstm.input": partial(_recurrent, recurrence.LSTM),
     "rnn_relu.input": partial(_recurrent, recurrence.elman("relu")),

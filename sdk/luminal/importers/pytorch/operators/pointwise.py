@@ -25,10 +25,10 @@ def _add(a: Any, b: Any, alpha: Any = 1) -> Tensor:
 OPERATORS: Table = {
     **methods(
         """abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_not
-        bitwise_or bitwise_right_shift bitwise_xor ceil clamp clamp_max clamp_min cos cosh div eq
-        erf erfc exp exp2 expm1 floor floor_divide fmax fmin fmod frac ge gt hypot isinf isnan le
-        lerp log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor lt
-        masked_fill maximum minimum mul ne neg pow reciprocal relu remainder round rsqrt sigmoid
+        bitwise_or bitwise_right_shift bitwise_xor ceil clamp clamp_max clamp_min copysign cos cosh
+        div eq erf erfc exp exp2 expm1 floor floor_divide fmax fmin fmod frac ge gt hypot isinf
+        isnan le lerp log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor
+        lt masked_fill maximum minimum mul ne neg pow reciprocal relu remainder round rsqrt sigmoid
         sign signbit sin sinh sqrt tan tanh trunc __lshift__ __rshift__"""
     ),
     "add": _add,

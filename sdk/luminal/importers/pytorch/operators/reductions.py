@@ -43,6 +43,7 @@ OPERATORS: Table = {
     "_softmax": lambda x, dim, widen: (x.float() if widen else x).softmax(dim),
     "log_softmax.int": _in_dtype(Tensor.log_softmax),
     "softmax.int": _in_dtype(Tensor.softmax),
+    "bilinear": F.bilinear,
     "einsum": _einsum,
     "linalg_vector_norm": _norm,
     "linear": F.linear,

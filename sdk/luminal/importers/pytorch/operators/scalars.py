@@ -15,7 +15,9 @@ from luminal.tensor.tensor import Tensor
 
 def _item(results: Sequence[Any], index: int) -> Any:
     if index >= len(results):
-        raise UnsupportedError("It reads a result that PyTorch keeps only for training.")
+        raise UnsupportedError(
+            "It reads a result that only the backward pass needs; run under torch.no_grad()."
+        )
     return results[index]
 
 
