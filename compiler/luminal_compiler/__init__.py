@@ -2,5 +2,14 @@
 
 from luminal_compiler.options import VERSION, Options, Progress
 from luminal_compiler.pipeline import check_toolchain, compile_program
+from luminal_compiler.reporting.explanation import Explanation, explain
 
-__all__ = ["VERSION", "Options", "Progress", "check_toolchain", "compile_program"]
+__all__ = [
+    "VERSION",
+    "Explanation",
+    "Options",
+    "Progress",
+    "check_toolchain",
+    "compile_program",
+    "explain",
+]

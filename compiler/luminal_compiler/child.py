@@ -77,7 +77,7 @@ def _cause(status: int, function: Callable[..., object], seconds: float) -> str:
 
 def serve() -> None:
     """The child's side."""
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever libraries print must stay out of the replies.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on.
     threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()

@@ -4,7 +4,8 @@ from functools import cache
 
 from luminal.ir.node import Node
 from luminal_compiler.lowering.partition import Reach
-from luminal_compiler.lowering.plan import Plan, Planner, size_names
+from luminal_compiler.lowering.plan import Plan
+from luminal_compiler.lowering.planner import Planner, size_names
 from luminal_compiler.options import Options
 from luminal_compiler.rewriting.extract import EGraph, Extraction
 from luminal_compiler.rewriting.naming import name_axes
@@ -43,8 +44,8 @@ class Drafts:
         return EGraph(terms, self._options.rules).cheapest(self._sizes[-1])
 
     def _plan(self, sizes: Sizes, reach: Reach) -> Plan:
-        program, lanes = self._workshop.program, self._workshop.toolchain.target.lanes
-        return Planner(program, self._extract, sizes, reach, self._threads, lanes).plan()
+        program, target = self._workshop.program, self._workshop.toolchain.target
+        return Planner(program, self._extract, sizes, reach, self._threads, target).plan()
 
     def _scheduled(self, plan: Plan) -> Scheduled:
         spaces = (self._workshop.space(plan, kernel) for kernel in plan.kernels)

@@ -2,13 +2,14 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from luminal.errors import UnsupportedError
+from luminal.ir.dtypes import Array
 from luminal_compiler.rewriting.egraph import RULES
 
 VERSION = "1"
@@ -31,6 +32,8 @@ class Options:
     """Seconds of search. With 0, the cost model alone picks the schedules."""
     precision: str = "exact"
     threads: int | None = None
+    samples: Sequence[Mapping[str, Array]] = ()
+    """Real inputs to judge the error of `fast` on. Without any, made-up ones are used."""
     cache: Path | None = field(default_factory=_default_cache)
     """Where searches leave their results for later ones."""
     rules: tuple[str, ...] = RULES

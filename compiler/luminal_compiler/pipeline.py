@@ -15,6 +15,7 @@ from luminal_compiler.cpu.target import runnable
 from luminal_compiler.cpu.toolchain import Toolchain, find_compiler
 from luminal_compiler.drafts import Drafts
 from luminal_compiler.options import VERSION, Lease, Options, Progress
+from luminal_compiler.precision.fast import Fast
 from luminal_compiler.reporting import report
 from luminal_compiler.reporting.collect import describe_plan
 from luminal_compiler.tuning.bench import Bench
@@ -47,7 +48,12 @@ def compile_program(
     """
     started, tell = time.monotonic(), progress or (lambda _: None)
     toolchain, threads = Toolchain(runnable()[0], find_compiler()), options.threads or host.cores()
-    workshop = Workshop(program, _empty(folder), toolchain)
+    folder, fast = _empty(folder), None
+    if options.precision == "fast":
+        tell(Progress("choosing formats", 0.0))
+        fast = Fast(program, toolchain.target, options)
+        program = fast.program
+    workshop = Workshop(program, folder, toolchain)
     bench = Bench(workshop, threads, lease)
     tell(Progress("rewriting", 0.0))
     drafts = Drafts(workshop, options, threads)
@@ -57,7 +63,7 @@ def compile_program(
     model = [entrants[0] for entrants in partitions]
     toolchain.objects(text for draft in model for text in workshop.files([draft]).values())
     device = f"{host.cpu_name()}, {toolchain.target.name}, {threads} threads, version {VERSION}"
-    search = Search(bench, options, options.cache and ScheduleCache(options.cache, device))
+    search = Search(bench, options, ScheduleCache(options.cache, device) if options.cache else None)
 
     def go_on() -> bool:
         share = np.mean([course.history[-1][1] for course in search.courses])
@@ -89,7 +95,7 @@ def compile_program(
         cpu=host.cpu_name(),
         target=toolchain.target.name,
         threads=threads,
-        precision=options.precision,
+        fast=fast.report(folder, manifest, threads) if fast else None,
         budget=options.budget,
         compile_seconds=time.monotonic() - started,
         search_seconds=searched,

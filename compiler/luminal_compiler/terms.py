@@ -64,6 +64,11 @@ class Limit:
     below: bool
     bound: Term
     offset: int
+    presumed: bool = False
+    """If so, that holds only once the maximum along the axis has proved to be above `SUNK`."""
+
+
+SUNK = -5000.0  # As in `rules/masks.egg`.
 
 
 @dataclass(frozen=True)

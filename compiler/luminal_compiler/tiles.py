@@ -82,6 +82,14 @@ def parts(roots: Iterable[Value]) -> list[Value]:
     return postorder(roots, lambda part: part.operands)
 
 
+class Words(StrEnum):
+    """Formats in which one instruction sums the products of all that two 32-bit words hold."""
+
+    BF16 = auto()
+    INT16 = auto()
+    INT8 = auto()  # Unsigned bytes by signed ones.
+
+
 @dataclass(frozen=True)
 class Reduce:
     """With two operands, a dot: the sum of their products. `dtype` is the accumulator's."""
@@ -90,6 +98,8 @@ class Reduce:
     over: tuple[Axis, ...]
     operands: tuple[Value, ...]
     dtype: DType
+    words: Words | None = None
+    """If given, the operands load their memory as words."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +159,13 @@ class Bound:
     below: bool
     axes: tuple[Axis, ...]
     edge: Value
+    presumed: bool = False
+
+
+@dataclass(frozen=True)
+class Check:
+    axes: tuple[Axis, ...]
+    holds: Value
 
 
 @dataclass(frozen=True)
@@ -164,6 +181,12 @@ class Kernel:
     tail: tuple[Step, ...] = ()
     bounds: tuple[Bound, ...] = ()
     sort: Sort | None = None
+    checks: tuple[Check, ...] = ()
+    """If one fails after `loop`, the tile starts again without the bounds that were presumed."""
+
+    @property
+    def arguments(self) -> tuple[Memory, ...]:
+        return tuple(memory for memory in self.memories if memory.size is None)
 
     @property
     def steps(self) -> tuple[Step, ...]:

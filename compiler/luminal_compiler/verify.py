@@ -1,7 +1,7 @@
 """Check compiled code against the reference interpreter, before anyone else runs it.
 
-Every plan runs small, awkward sizes and the sizes that it was tuned for. Of a large batch whose rows
-are proved independent, the interpreter computes only the last row.
+Every plan runs small, awkward sizes and the sizes that it was tuned for. Of a large batch whose
+rows are proved independent, the interpreter computes only the last row.
 """
 
 from __future__ import annotations

@@ -28,6 +28,12 @@ class Packed:
     node: Node
     order: tuple[int, ...]
     lanes: int | None = None
+    run: int = 1
+    """This many neighbours along the axis before the last lie together, as one word of a lane."""
+
+    @property
+    def depth(self) -> Dim:
+        return self.node.shape[self.order[-2]] if len(self.order) > 1 else 1
 
     def offset(self, index: Sequence[Dim]) -> Dim:
         point = [(index[axis], self.node.shape[axis]) for axis in self.order]
@@ -50,13 +56,13 @@ class Packed:
             block = data[..., start : start + self.lanes]
             padded = np.zeros((*block.shape[:-1], self.lanes), data.dtype)
             padded[..., : block.shape[-1]] = block
-            yield padded
+            yield padded.reshape(-1, self.run, self.lanes).swapaxes(1, 2)
 
 
 def packing(
     node: Node, index: Sequence[Dim], vector: Axis | None, depth: Sequence[Axis], lanes: int
 ) -> Packed:
-    """The layout that suits reading `node` at `index`, within a dot over `depth` if there is one."""
+    """The layout that suits reading `node` at `index`, within any dot over `depth`."""
     loops = [*(axis for axis in depth if axis != vector), vector]
 
     def rank(place: int) -> int:

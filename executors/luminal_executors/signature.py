@@ -39,7 +39,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
         import ml_dtypes  # Only a caller who already has it can use such a model.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        assert np.dtype(name) == ml_dtypes.bfloat16  # Importing it teaches NumPy the name.
     return np.dtype(name)
 
 

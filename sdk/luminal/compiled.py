@@ -1,7 +1,7 @@
 """Compile a graph and run it in this process, with no platform."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +63,12 @@ def compile(
     budget: float = 60,
     precision: str = "exact",
     threads: int | None = None,
+    *,
+    samples: Sequence[Mapping[str, Array]] = (),
 ) -> CompiledModel:
-    """Search for up to `budget` seconds for the fastest kernels. 0 takes the default schedules."""
-    options = server.compiler.Options(device, budget, precision, threads)
+    """Search for up to `budget` seconds for the fastest kernels. 0 takes the default schedules.
+
+    `samples` are real inputs, on which the precision "fast" judges its error.
+    """
+    options = server.compiler.Options(device, budget, precision, threads, samples)
     return CompiledModel(graph.bundle().main, options)

@@ -36,7 +36,8 @@ def print_entry(plans: Sequence[Plan], offsets: Mapping[Packed, int]) -> str:
 def print_table(names: Sequence[str]) -> str:
     declared = "".join(f"extern const struct kernel {name};\n" for name in dict.fromkeys(names))
     listed = "".join(f"  &{name},\n" for name in names)
-    return f'#include "call.h"\n{declared}\nconst struct kernel *const kernels[] = {{\n{listed}  0}};\n'
+    table = f"const struct kernel *const kernels[] = {{\n{listed}  0}};"
+    return f'#include "call.h"\n{declared}\n{table}\n'
 
 
 class _PlanPrinter:
@@ -66,9 +67,9 @@ class _PlanPrinter:
     def _actions(self, code: Code, actions: Sequence[Action]) -> None:
         for action in actions:
             match action:
-                case Launch(kernel, places):
-                    memory = ", ".join(map(self._place, places))
-                    code.line(f"launch(call, {self._numbers[kernel]}, (char *[]){{{memory}}});")
+                case Launch(kernel, places, copies=copies):
+                    memory = f"(char *[]){{{', '.join(map(self._place, places))}}}"
+                    code.line(f"launch(call, {self._numbers[kernel]}, {copies}, {memory});")
                 case Move(to, source, nbytes, stacked):
                     start = f"{self._place(to)}{f' + step * {integer(nbytes)}' * stacked}"
                     code.line(f"memcpy({start}, {self._place(source)}, {integer(nbytes)});")

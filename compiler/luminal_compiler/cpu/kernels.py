@@ -15,6 +15,7 @@ from luminal_compiler.tuning.estimate import instructions
 from luminal_compiler.tuning.schedule import Schedule
 
 _TASKS = "(struct call *call, char *const *memory, char *scratch, int64_t first, int64_t last)"
+_LAUNCH = "(struct call *call, char *const *memory, int64_t copies)"
 _SORTING_ONE = 100
 
 
@@ -31,16 +32,14 @@ def print_kernel(kernel: Kernel, schedule: Schedule, sizes: Iterable[str], lanes
     code.line(f'#include "{"sort" if kernel.sort else "kernel"}.h"\n')
     with code.block(f"static void tasks{_TASKS}") as body:
         _count_tiles(body, schedule, names)
-        for number, memory in enumerate(kernel.memories):
-            place = f"memory[{number}]"
-            if memory.size is not None:
-                place = f"take(&scratch, {_nbytes(memory, ranges)})"
-            body.line(f"{stored(memory.dtype)} *const {memory.name} = (void *){place};")
+        for memory in kernel.memories[len(kernel.arguments) :]:
+            _declare(body, memory, f"take(&scratch, {_nbytes(memory, ranges)})")
         with body.block("for (int64_t task = first; task < last; task++)") as task:
+            _find_task(task, kernel, ranges)
             _print_task(task, kernel, ranges)
-    with code.block("\nstatic void launch(struct call *call, char *const *memory)") as body:
+    with code.block(f"\nstatic void launch{_LAUNCH}") as body:
         _count_tiles(body, schedule, names)
-        count = " * ".join(f"{axis}_count" for axis in schedule.order) or "1"
+        count = " * ".join(["copies", *(f"{axis}_count" for axis in schedule.order)])
         share = f"{_work(kernel, lanes)} >= {schedule.shared_work}"
         body.line(f"dispatch(call, tasks, memory, {count}, {share});")
     with code.block("\nstatic double scratch_bytes(const int64_t *sizes)") as body:
@@ -62,26 +61,45 @@ def _count_tiles(code: Code, schedule: Schedule, sizes: Sequence[str]) -> None:
         )
 
 
-def _print_task(code: Code, kernel: Kernel, ranges: Ranges) -> None:
+def _declare(code: Code, memory: Memory, place: str) -> None:
+    code.line(f"{stored(memory.dtype)} *const {memory.name} = (void *){place};")
+
+
+def _find_task(code: Code, kernel: Kernel, ranges: Ranges) -> None:
+    """A task's number gives its tile along each axis, and what is left says which sibling."""
     code.line("uint64_t rest = task;")
     for axis in reversed(ranges.schedule.order):
         start, end = ranges.span(axis)
         code.line(f"const int64_t {start} = rest % greatest({axis}_count, 1) * {axis}_step;")
         code.line(f"const int64_t {end} = least({start} + {axis}_step, {integer(extent(axis))});")
         code.line(f"rest /= greatest({axis}_count, 1);")
-    for axis in dict.fromkeys([*(bound.axis for bound in kernel.bounds), *kernel.tiled]):
-        if axis not in kernel.grid:
-            code.line(f"int64_t {tiles.first(axis)} = 0, {axis}_end = {integer(extent(axis))};")
-    for bound in kernel.bounds:
-        _print_bound(code, bound, ranges, any(step.vector == bound.axis for step in kernel.steps))
+    for number, memory in enumerate(kernel.arguments):
+        _declare(code, memory, f"memory[rest * {len(kernel.arguments)} + {number}]")
+
+
+def _print_task(code: Code, kernel: Kernel, ranges: Ranges) -> None:
     if kernel.sort:
         _print_sort(code, kernel.sort, ranges)
-    for step in kernel.head:
-        print_step(code, step, ranges)
-    if kernel.stream:
-        _print_stream(code, kernel, kernel.stream, ranges)
-    for step in kernel.tail:
-        print_step(code, step, ranges)
+    with code.block("for (int presuming = 1;; presuming = 0)" * bool(kernel.checks)) as code:
+        for axis in dict.fromkeys([*(bound.axis for bound in kernel.bounds), *kernel.tiled]):
+            if axis not in kernel.grid:
+                code.line(f"int64_t {tiles.first(axis)} = 0, {axis}_end = {integer(extent(axis))};")
+        for bound in kernel.bounds:
+            _print_bound(code, bound, ranges, any(x.vector == bound.axis for x in kernel.steps))
+        for step in kernel.head:
+            print_step(code, step, ranges)
+        if kernel.stream:
+            _print_stream(code, kernel, kernel.stream, ranges)
+        if kernel.checks:
+            code.line("int held = 1;")
+            for check in kernel.checks:
+                with code.block() as scope, ranges.loops(scope, check.axes) as body:
+                    body.line(f"held &= {ranges.scalars(body).value(check.holds)}[0];")
+            code.line("if (presuming && !held) continue;")
+        for step in kernel.tail:
+            print_step(code, step, ranges)
+        if kernel.checks:
+            code.line("break;")
 
 
 def _print_stream(code: Code, kernel: Kernel, axis: Axis, ranges: Ranges) -> None:
@@ -94,7 +112,7 @@ def _print_stream(code: Code, kernel: Kernel, axis: Axis, ranges: Ranges) -> Non
 
 def _print_bound(code: Code, bound: Bound, ranges: Ranges, aligned: bool) -> None:
     start, end = ranges.span(bound.axis)
-    with code.block() as code:
+    with code.block("if (presuming)" * bound.presumed) as code:
         code.line(f"int64_t edge = {end if bound.below else start};")
         with ranges.loops(code, bound.axes) as body:
             edge = ranges.scalars(body).value(bound.edge)
@@ -115,7 +133,7 @@ def _print_sort(code: Code, sort: Sort, ranges: Ranges) -> None:
         with ranges.loops(code, [sort.along]) as body:
             key = f"{flip}key_of_{kind}({ranges.scalars(body).value(sort.key)}[0])"
             body.line(f"{entries}[{sort.along}] = (struct entry){{{key}, {sort.along}}};")
-        target = ranges.scalars(code).address(sort.target.arg, sort.target.index)
+        target = ranges.scalars(code).address(sort.target, sort.target.index)
         code.line(f"sort_entries({entries}, {integer(extent(sort.along))}, {target});")
 
 

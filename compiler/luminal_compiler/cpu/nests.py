@@ -9,6 +9,7 @@ from itertools import product
 
 from luminal.ir import dims
 from luminal.ir.dims import Dim, Name
+from luminal.ir.dtypes import DType
 from luminal.ir.ops import identity
 from luminal_compiler import tiles
 from luminal_compiler.cpu.code import Code, integer
@@ -75,13 +76,17 @@ class _Nest:
         self.v = Name("v", 0, step.vector.high if step.vector else 0)
         self.start, self.end = ranges.span(step.vector) if step.vector else ("0", "1")
         self.lengths = ranges.lengths(step.vector) if step.vector else {1}
+        self.ragged = self.lengths is None or any(n % self.width for n in self.lengths)
         self.across = step.vector in step.over
 
     def map(self, code: Code) -> None:
-        with code.block(
-            f"for (int64_t v = {self.start} / LANES; v * LANES < {self.end}; v++)"
-        ) as code:
-            self._lanes(code, 0, 0, self._mask(code, 0)).store(self.step.target, self.step.value)
+        code.line(f"int64_t v = {self.start} / LANES;")
+        if self.step.vector:
+            with code.block(f"for (; (v + 1) * LANES <= {self.end}; v++)") as body:
+                self._finish(body, 0, 0, partial=False)
+        if self.ragged:
+            with code.block(f"if (v * LANES < {self.end})") as body:
+                self._finish(body, 0, 0, partial=True)
 
     def reduce(self, code: Code) -> None:
         step, schedule = self.step, self.ranges.schedule
@@ -99,17 +104,26 @@ class _Nest:
                     totals = self._accumulate(variant, height, width, widths[width])
                     if number == 0 and schedule.direct:
                         for (row, column), total in totals.items():
-                            self._finish(variant, row, column, total)
+                            partial = widths[width] and column == width - 1
+                            self._finish(variant, row, column, partial, total)
                         variant.line("continue;")
                     else:
                         for (row, column), total in totals.items():
                             variant.line(f"totals[{row}][{column}] = {total};")
-            r, c = (dims.lift(Name(name, 0, 64)) for name in "rc")
-            with (
-                code.block("for (int64_t r = 0; r < rows; r++)") as code,
-                code.block("for (int64_t c = 0; c < columns; c++)") as code,
-            ):
-                self._finish(code, r, c, "totals[r][c]")
+            with code.block("for (int64_t r = 0; r < rows; r++)") as code:
+                self._finish_row(code)
+
+    def _finish_row(self, code: Code) -> None:
+        r, c = (dims.lift(Name(name, 0, 64)) for name in "rc")
+        partial = self.ragged and not self.across
+        whole = f"least(columns, {self.end} / LANES - v)" if partial else "columns"
+        code.line("int64_t c = 0;")
+        if self.step.vector:
+            with code.block(f"for (; c < {whole}; c++)") as body:
+                self._finish(body, r, c, False, "totals[r][c]")
+        if partial:
+            with code.block("if (c < columns)") as body:
+                self._finish(body, r, c, True, "totals[r][c]")
 
     def _heights(self) -> list[int]:
         most = self.ranges.schedule.blocks[self.step].rows
@@ -206,9 +220,13 @@ class _Nest:
         assert reduce is not None
         lanes = self._lanes(code, row, column, mask)
         lanes.outside, lanes.moving = outside, {*reduce.over, *([self.v] if self.across else [])}
-        operands = ", ".join(map(lanes.value, reduce.operands))
-        function = "fma" if self.step.is_dot else reduce.combine
-        return f"{function}_{register(reduce.dtype)}({operands}, {total})"
+        operands = [*map(lanes.value, reduce.operands)]
+        if self.step.is_dot and reduce.operands[0].dtype is DType.FLOAT32 and not self.across:
+            operands = [code.define("f32v", f"in_register({x})") for x in operands]
+        function = f"{'fma' if self.step.is_dot else reduce.combine}_{register(reduce.dtype)}"
+        return (
+            f"{f'dot_{reduce.words}' if reduce.words else function}({', '.join(operands)}, {total})"
+        )
 
     def _prefetches(self, code: Code) -> list[str]:
         """Spread the fetching of the next panel of weights over all the rows that use this one."""
@@ -225,16 +243,17 @@ class _Nest:
         depth = integer(dims.product(map(extent, step.over)) * schedule.prefetch)
         code.line(f"int64_t pace = least(64, ceil_div({nbytes}, {schedule.prefetch} * {blocks}));")
         done = f"({step.rows or 0} - {start}) / {block.rows} * pace * {depth}"
-        code.line(f"const char *ahead = (const char *){lanes.address(weight.arg, panel)} + {done};")
+        code.line(f"const char *ahead = (const char *){lanes.address(weight, panel)} + {done};")
         return ["__builtin_prefetch(ahead, 0, 2), ahead += pace;"] * schedule.prefetch
 
-    def _finish(self, code: Code, row: Dim, column: Dim, total: str) -> None:
-        lanes = self._lanes(code, row, column, "1" if self.across else self._mask(code, column))
+    def _finish(self, code: Code, row: Dim, column: Dim, partial: bool, total: str = "") -> None:
+        mask = "1" if self.across else self._mask(code, column) if partial else "ALL"
+        lanes = self._lanes(code, row, column, mask)
         lanes.total = total
         lanes.store(self.step.target, self.step.value)
 
     def _mask(self, code: Code, column: Dim) -> str:
-        if self.lengths is not None and all(length % self.width == 0 for length in self.lengths):
+        if not self.ragged:
             return "ALL"
         place = integer((dims.lift(self.v) + column) * self.width)
         return code.define("mask", f"first_lanes({self.end} - {place})")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from luminal_compiler.tiles import Words
 from luminal_executors import host
 
 
@@ -14,6 +15,8 @@ class Target:
     lanes: int
     registers: int
     flags: tuple[str, ...]
+    words: tuple[Words, ...] = ()
+    """Its narrow dot products: the most accurate first, the fastest last."""
 
 
 _AVX2 = ("avx2", "fma")
@@ -22,9 +25,10 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
 def _x86(name: str, features: tuple[str, ...], lanes: int, registers: int) -> Target:
     flags = [f"-m{feature.replace('_', '')}" for feature in features]
-    return Target(
-        name, "x86_64", features, lanes, registers, (*flags, f"-mprefer-vector-width={32 * lanes}")
-    )
+    flags.append(f"-mprefer-vector-width={32 * lanes}")
+    words = [Words.BF16 if "avx512_bf16" in features else Words.INT16]
+    words += [Words.INT8] if "avx512_vnni" in features else []
+    return Target(name, "x86_64", features, lanes, registers, tuple(flags), tuple(words))
 
 
 TARGETS = (

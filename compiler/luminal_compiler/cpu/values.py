@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import permutations
 
 from luminal.ir import dims
 from luminal.ir.dims import Dim, Name
 from luminal.ir.dtypes import DType, Scalar
 from luminal.ir.ops import Op
 from luminal_compiler.cpu.code import Code, integer
-from luminal_compiler.tiles import Kind, Memory, Value, parts, slope
+from luminal_compiler.tiles import Kind, Value, parts, slope
 
 _NARROW = {DType.BOOL: "bool", DType.FLOAT16: "f16", DType.BFLOAT16: "bf16"}
 _EXACT = frozenset({Op.MAX, Op.MIN, Op.SELECT, Op.FLOOR, Op.ROUND})
@@ -59,6 +60,13 @@ class Lanes:
         return self._printed[root]
 
     def store(self, target: Value, value: Value) -> None:
+        if (
+            value.op is Op.CAST
+            and value.dtype.is_float
+            and value.operands[0].dtype is DType.FLOAT32
+            and value.dtype in _NARROW
+        ):
+            (value,) = value.operands  # Storing it rounds it.
         text, kind = self.value(value), stored(target.dtype)
         if target.dtype in _NARROW:
             text = self.code.define(f"{kind}v", f"narrow_{_NARROW[target.dtype]}({text})")
@@ -67,20 +75,20 @@ class Lanes:
         mask, offset = self._mask(target.guards), self._dim(target.index)
         match self._stride(offset):
             case 0:
-                self.code.line(f"if ({mask}) *{self.address(target.arg, offset)} = {text}[0];")
+                self.code.line(f"if ({mask}) *{self.address(target, offset)} = {text}[0];")
             case 1:
-                self.code.line(f"store_{kind}({self.address(target.arg, offset)}, {text}, {mask});")
+                self.code.line(f"store_{kind}({self.address(target, offset)}, {text}, {mask});")
             case _:
-                self.code.line(f"SCATTER({mask}, {target.arg.name}[{integer(offset)}], {text});")
+                self.code.line(f"SCATTER({mask}, {_base(target)}[{integer(offset)}], {text});")
 
-    def address(self, memory: Memory, offset: Dim) -> str:
+    def address(self, load: Value, offset: Dim) -> str:
         """The address for the first lane."""
-        offset, base = dims.substitute(offset, {self.lane: 0}), memory.name
+        offset, base = dims.substitute(offset, {self.lane: 0}), _base(load)
         if self.outside is not None:
             moving = {*self.moving, *dims.names(*self._lookups.values())}
             summands = (dims.Expr((term,)) for term in dims.terms(offset) if term[0])
             fixed = dims.total(x for x in summands if moving.isdisjoint(x.names))
-            base = self.outside.define(f"{stored(memory.dtype)} *", f"{base} + {integer(fixed)}")
+            base = self.outside.define(f"{stored(load.dtype)} *", f"{base} + {integer(fixed)}")
             offset -= fixed
         return f"({base} + {integer(offset)})"
 
@@ -103,11 +111,13 @@ class Lanes:
                 text = f"select_{kind}({test}, {operands[0]}, {constant(0, value.dtype)})"
             case Op.CAST:
                 text = _cast(operands[0], value.operands[0].dtype, value.dtype)
-            case op:
-                text = f"{op}_{register(value.operands[-1].dtype)}({', '.join(operands)})"
-        if isinstance(value.op, Op) and value.op not in _EXACT and kind == "f32":
-            if half := _NARROW.get(value.dtype):
-                text = f"widen_{half}(narrow_{half}({text}))"
+            case _:
+                function, arguments = _instruction(value)
+                listed = ", ".join(self._printed[argument] for argument in arguments)
+                text = f"{function}_{register(value.operands[-1].dtype)}({listed})"
+        rounds = isinstance(value.op, Op) and value.op not in _EXACT and kind == "f32"
+        if rounds and (half := _NARROW.get(value.dtype)):
+            text = f"widen_{half}(narrow_{half}({text}))"
         return self.code.define(f"{kind}v", text)
 
     def _index(self, index: Dim, kind: str) -> str:
@@ -121,12 +131,12 @@ class Lanes:
         kind, offset, mask = stored(load.dtype), self._dim(load.index), self._mask(load.guards)
         match self._stride(offset):
             case 0:
-                element = f"*{self.address(load.arg, offset)}"
+                element = f"*{self.address(load, offset)}"
                 text = f"splat_{kind}({f'{mask} ? {element} : 0' if load.guards else element})"
             case 1:
-                text = f"load_{kind}({self.address(load.arg, offset)}, {mask})"
+                text = f"load_{kind}({self.address(load, offset)}, {mask})"
             case _:
-                text = f"GATHER({kind}, {mask}, {load.arg.name}[{integer(offset)}])"
+                text = f"GATHER({kind}, {mask}, {_base(load)}[{integer(offset)}])"
         return f"widen_{_NARROW[load.dtype]}({text})" if load.dtype in _NARROW else text
 
     def _look_up(self, lookup: Value, index: str) -> str:
@@ -163,6 +173,22 @@ class Lanes:
 
     def _stride(self, index: Dim) -> Dim | None:
         return None if self._varying & dims.names(index) else slope(index, self.lane)
+
+
+def _base(load: Value) -> str:
+    memory: str = load.arg.name
+    return memory if load.dtype is load.arg.dtype else f"(({stored(load.dtype)} *){memory})"
+
+
+def _instruction(value: Value) -> tuple[str, tuple[Value, ...]]:
+    """The runtime's function for an operation, and its operands. Some cases have a cheaper one."""
+    for a, b in permutations(value.operands, 2) if value.dtype.is_float else ():
+        is_bound = b.op is Kind.LITERAL and not math.isnan(b.arg) and register(b.dtype) == "f32"
+        if value.op in (Op.MAX, Op.MIN) and is_bound:
+            return "at_least" if value.op is Op.MAX else "at_most", (a, b)
+        if value.op is Op.ADD and b.op is Op.MUL and b.operands[1].arg == -1:
+            return "sub", (a, b.operands[0])
+    return value.op, value.operands
 
 
 def _cast(text: str, old: DType, new: DType) -> str:

@@ -89,8 +89,8 @@ def pack_operands(step: Step, frame: Frame, sizes: Sizes, alone: bool) -> Iterat
 def _reuse_to_pack(
     operand: Value, axes: tuple[Axis, ...], step: Step, lanes: int, sizes: Sizes, alone: bool
 ) -> float:
-    while operand.op is Op.CAST:
-        (operand,) = operand.operands
+    if operand.op is Op.CAST and getattr(operand.operands[0].arg, "constant", False):
+        (operand,) = operand.operands  # Reading a narrow weight is worth its conversion.
     if operand.op is not Kind.LOAD or operand.guards or operand.operands:
         return _REUSE_TO_PACK
     depth = tiles.slope(operand.index, step.over[-1])

@@ -1,6 +1,6 @@
 """Stage 4c: a group of stages becomes a kernel of the tile IR."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,8 +16,9 @@ from luminal_compiler.lowering.layout import Layout
 from luminal_compiler.lowering.one_pass import one_pass
 from luminal_compiler.lowering.partition import Group
 from luminal_compiler.lowering.stages import Stage
+from luminal_compiler.lowering.words import in_words
 from luminal_compiler.terms import Axis, Limit, Sizes, Term, extent, row_major
-from luminal_compiler.tiles import Bound, Kernel, Kind, Memory, Reduce, Sort, Step, Value
+from luminal_compiler.tiles import Bound, Kernel, Kind, Memory, Reduce, Sort, Step, Value, Words
 
 _FAR = 1 << 40  # Beyond every axis, and far from overflowing.
 
@@ -28,6 +29,7 @@ class Context:
     layouts: Mapping[Stage, Layout]
     sizes: Sizes
     lanes: int
+    words: Collection[Words]
 
 
 def lower(group: Group, context: Context) -> Iterator[tuple[Kernel, list[Argument]]]:
@@ -36,7 +38,8 @@ def lower(group: Group, context: Context) -> Iterator[tuple[Kernel, list[Argumen
     makers = [_Lowering.sort] if last.term.op is Op.SORT else [_Lowering.stages]
     for make in makers + [_Lowering.scatter] * (last.term.op is Op.SCATTER):
         lowering = _Lowering(group, context)
-        yield make(lowering), list(lowering.frame.arguments)
+        kernel = make(lowering)
+        yield kernel, [key for key, x in lowering.frame.arguments.items() if x in kernel.memories]
 
 
 class _Lowering:
@@ -51,8 +54,10 @@ class _Lowering:
         group, frame, sizes = self.group, self.frame, self.context.sizes
         bounds = tuple(map(self._bound, group.limits))
         if self.stream:
-            head, loop, tail = one_pass(group, frame, sizes, self._step)
-            return Kernel(self.grid, frame.memories, head, self.stream, loop, tail, bounds)
+            head, loop, tail, checks = one_pass(group, frame, sizes, self._step)
+            return Kernel(
+                self.grid, frame.memories, head, self.stream, loop, tail, bounds, None, checks
+            )
         steps = [self._step(stage) for stage in group.stages]
         alone = len(steps) == 1
         if alone and not bounds:
@@ -106,7 +111,8 @@ class _Lowering:
             vector = axes[-1] if axes else None
         formulas = self._formulas(vector, total=total)
         result = formulas.compute(stage.term, at)
-        return Step(axes, vector, formulas.load(stage.term, at), result, reduce)
+        step = Step(axes, vector, formulas.load(stage.term, at), result, reduce)
+        return in_words(step, self.frame, self.context.words)
 
     def _bound(self, limit: Limit) -> Bound:
         edge = self._formulas(None).read(limit.bound, self.frame.point(limit.bound.axes))
@@ -115,7 +121,7 @@ class _Lowering:
         edge = apply(Op.MAX, cast(edge, DType.INT64), literal(-_FAR, DType.INT64))
         edge = apply(Op.ADD, edge, literal(limit.offset, DType.INT64))
         axes = self.frame.axes(limit.bound.axes)
-        return Bound(self.frame.axis(limit.axis), limit.below, axes, edge)
+        return Bound(self.frame.axis(limit.axis), limit.below, axes, edge, limit.presumed)
 
     def _formulas(
         self, vector: Axis | None, depth: Sequence[Axis] = (), total: Value | None = None

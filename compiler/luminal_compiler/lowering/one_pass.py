@@ -8,21 +8,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
+from luminal.ir.dtypes import DType
 from luminal.ir.ops import Op, identity
 from luminal_compiler.lowering import loops
 from luminal_compiler.lowering.formulas import apply, literal
 from luminal_compiler.lowering.frame import Frame
 from luminal_compiler.lowering.partition import Group, needed_by_body
 from luminal_compiler.lowering.stages import Stage
-from luminal_compiler.terms import Rescale, Sizes
-from luminal_compiler.tiles import Kind, Step, Value
+from luminal_compiler.terms import SUNK, Rescale, Sizes
+from luminal_compiler.tiles import Check, Kind, Step, Value, value
 
 Steps: TypeAlias = tuple[Step, ...]
 Lower: TypeAlias = Callable[[Stage, Value | None], Step]
 
 
-def one_pass(group: Group, frame: Frame, sizes: Sizes, lower: Lower) -> tuple[Steps, Steps, Steps]:
-    """The steps before the loop over `group.stream`, within it, and after it."""
+def one_pass(
+    group: Group, frame: Frame, sizes: Sizes, lower: Lower
+) -> tuple[Steps, Steps, Steps, tuple[Check, ...]]:
+    """The steps before the loop over `group.stream`, within it, and after it, and the checks."""
     assert group.stream is not None
     stream = frame.axis(group.stream)
     reducing = [stage for stage in group.stages if group.stream in stage.over]
@@ -34,6 +37,7 @@ def one_pass(group: Group, frame: Frame, sizes: Sizes, lower: Lower) -> tuple[St
     head: list[Step] = []
     loop: list[Step] = []
     tail: list[Step] = []
+    checks: list[Check] = []
     corrections: dict[Rescale, Value] = {}
 
     def add(steps: list[Step], step: Step) -> None:
@@ -65,17 +69,20 @@ def one_pass(group: Group, frame: Frame, sizes: Sizes, lower: Lower) -> tuple[St
                     corrections[rescale] = frame.whole(rescale, dtype, step.axes)
                     loop.append(_store(step, corrections[rescale], _ratio(rescale, carried, grown)))
                 loop += [_store(step, carried, grown), lower(stage, _finite(carried))]
+            if combine is Op.MAX and any(limit.presumed for limit in group.limits):
+                above = value(Op.LESS_THAN, DType.BOOL, literal(SUNK, dtype), carried)
+                checks.append(Check(step.axes, above))
             tail.append(lower(stage, carried))
         else:
             if stage in needed:
                 add(loop, step)
             if group.stream not in stage.term.axes:
                 add(tail, step)
-    return tuple(head), tuple(loop), tuple(tail)
+    return tuple(head), tuple(loop), tuple(tail), tuple(checks)
 
 
-def _store(like: Step, target: Value, value: Value) -> Step:
-    return Step(like.axes, like.axes[-1] if like.axes else None, target, value)
+def _store(like: Step, target: Value, result: Value) -> Step:
+    return Step(like.axes, like.axes[-1] if like.axes else None, target, result)
 
 
 def _scaled_by(peak: Stage, reducing: list[Stage]) -> Iterator[Rescale]:

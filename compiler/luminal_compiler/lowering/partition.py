@@ -128,7 +128,14 @@ def _plan_reductions(group: Group, sizes: Sizes) -> None:
         if _is_private(group, axis):
             first, *others = (s.anchor.arg.limits for s in _reducing(group, axis) if s.anchor)
             common = (limit for limit in first if all(limit in other for other in others))
-            group.limits += [limit for limit in common if limit.axis == axis]
+            checked = axis == group.stream and _finds_own_peaks(_reducing(group, axis))
+            group.limits += [x for x in common if x.axis == axis and (checked or not x.presumed)]
+
+
+def _finds_own_peaks(reducing: list[Stage]) -> bool:
+    anchors = [stage.anchor for stage in reducing if stage.anchor]
+    sums = (anchor.arg for anchor in anchors if anchor.arg.combine is not Op.MAX)
+    return all(each.rescale and each.rescale.peak in anchors for each in sums)
 
 
 def _reducing(group: Group, axis: Axis) -> list[Stage]:

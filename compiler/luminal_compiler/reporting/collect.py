@@ -1,6 +1,5 @@
 """Describe a finished plan for the report."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -72,5 +71,7 @@ def _verb(step: Step) -> str:
 
 def _flops(step: Step, sizes: Sizes) -> int:
     """Those of its reduction as written: bounds may skip some."""
-    loops = (volume([axis], sizes) for axis in (*step.axes, *step.over))
-    return len(step.reduce.operands) * math.prod(loops) if step.reduce else 0
+    if step.reduce is None:
+        return 0
+    in_a_word = 4 // step.reduce.operands[0].arg.dtype.itemsize if step.reduce.words else 1
+    return len(step.reduce.operands) * in_a_word * volume((*step.axes, *step.over), sizes)

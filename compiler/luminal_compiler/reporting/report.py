@@ -37,11 +37,22 @@ class Roofline(BaseModel):
     bytes_per_ns: float
 
 
+class FastReport(BaseModel):
+    """What `precision="fast"` did."""
+
+    formats: dict[str, int]
+    """The number of contractions in each."""
+    error: float
+    limit: float
+    note: str
+    """Which inputs the error was measured on, or else why nothing changed."""
+
+
 class Report(BaseModel):
     cpu: str
     target: str
     threads: int
-    precision: str
+    fast: FastReport | None
     budget: float
     compile_seconds: float
     search_seconds: float

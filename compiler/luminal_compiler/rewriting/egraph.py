@@ -28,7 +28,10 @@ def saturate(facts: Tables, axis_sets: Sequence[Sequence[int]], rules: Sequence[
     egraph = bindings.EGraph()
 
     def run(program: str) -> list[Any]:
-        return egraph.run_program(*egraph.parse_program(program))
+        try:
+            return egraph.run_program(*egraph.parse_program(program))
+        except bindings.EggSmolError as error:  # It cannot be sent to the parent as it is.
+            raise CompileError(f"The rules failed: {error}. This is a bug in Luminal.") from None
 
     folder = resources.files(__package__) / "rules"
     program = "\n".join((folder / f"{name}.egg").read_text() for name in ("language", *rules))

@@ -153,7 +153,8 @@ class EGraph:
     def _build(self, choice: dict[int, _Spelling]) -> Extraction:
         skips = defaultdict(list)
         for eclass, number in sorted(self._tables["skips"]):
-            skips[eclass].append(self._facts.limits[number])
+            limit = self._facts.limits[max(number, ~number)]
+            skips[eclass].append(replace(limit, presumed=number < 0))
         rescales = {eclass: rest for eclass, *rest in self._tables["rescales"]}
         built: dict[int, Term] = {}
         made_by: dict[Term, str] = {}

@@ -43,7 +43,7 @@ class Facts:
         elif term.op in ELEMENTWISE or term.op is Op.CAST:
             yield "unary" if len(operands) == 1 else "binary", term.op, *operands
         if term.op is Op.LESS_THAN:
-            for axis, bound, offset, true_below in _thresholds(*term.operands, term.axes):
+            for axis, bound, offset, true_below in _thresholds(term):
                 for below in (True, False):
                     self.tables["given-limit"].append((len(self.limits), self.axes[axis]))
                     yield "mask", float(below == true_below), len(self.limits)
@@ -63,8 +63,8 @@ def _traits(term: Term) -> Iterator[str]:
         yield "float"
     if term.dtype not in (DType.FLOAT16, DType.BFLOAT16):
         yield "wide"
-    if term.op is Form.VIEW and weights.is_constant(term.operands[0]):
-        yield "stored"
+    if term.op is Op.CAST and term.dtype.itemsize > term.operands[0].dtype.itemsize:
+        yield "widens"
     if term.dtype in (DType.FLOAT32, DType.FLOAT64) and weights.is_plain(term):
         data = weights.values(term, term.axes)
         # A matrix is taken on trust: only scales and shifts are distributed over sums.
@@ -72,8 +72,9 @@ def _traits(term: Term) -> Iterator[str]:
             yield "weight"
 
 
-def _thresholds(a: Term, b: Term, axes: Sequence[Axis]) -> Iterator[tuple[Axis, Term, int, bool]]:
+def _thresholds(test: Term) -> Iterator[tuple[Axis, Term, int, bool]]:
     """Each way to read `a < b` as `axis < bound + offset` (true below) or as its opposite."""
+    (a, b), axes = test.operands, test.axes
     left, right = as_index(a), as_index(b)
     # The comparison holds where `margin`, plus the side that is data if one is, is positive.
     margin = (0 if right is None else right) - (0 if left is None else left)

@@ -75,7 +75,7 @@ def _fold(node: Node, held: int) -> Node:
         return node
     if node.op in VIEWS and node.sources[0].op is not Op.CONSTANT:
         return node
-    if _nbytes(node) > max(held, _SMALL_BYTES) or _broadcasts_only(node):
+    if _nbytes(node) > max(held, _SMALL_BYTES) or _broadcasts_only(node) or _widens_weight(node):
         return node
     if sum(_elements(below) for below in toposort([node])) > 8 * held + _SPARE_WORK:
         return node
@@ -84,6 +84,16 @@ def _fold(node: Node, held: int) -> Node:
     except InputError:
         return node  # A bad index is for each call to report.
     return _drop_identity(p.constant(np.asarray(data)))
+
+
+def _widens_weight(node: Node) -> bool:
+    """Kernels read a matrix as narrow as it is stored."""
+    is_matrix = node.op is Op.CAST and sum(size != 1 for size in node.shape) > 1
+    return (
+        is_matrix
+        and node.sources[0].dtype.itemsize < min(node.dtype.itemsize, 4)
+        and node.sources[0].dtype.kind != "bool"
+    )
 
 
 def _broadcasts_only(node: Node) -> bool:

@@ -9,24 +9,24 @@ from luminal.ir.program import Program
 from luminal.ir.samples import fit_sizes
 
 # A short request, a long one, and a batch. The first dynamic size is taken to count the rows.
-_ONE_SIZE = (1, 16, 256, 65536)
+_ONE_SIZE = (1, 16, 256, 4096, 1 << 20)
 _ROWS_AND_LENGTH = ((1, 16), (1, 128), (8, 128), (1, 2048))
 _ROWS_AND_SIDES = ((1, 64), (1, 224), (8, 224))
 
 # In operations. Below the first, one plan serves all sizes; above the second, timing is too slow.
 _TRIVIAL, _TOO_SLOW = 1 << 19, 16_000_000_000
 _TOO_LARGE = 1 << 25
+_MOST_BUCKETS = 3
 
 
 def choose_buckets(program: Program) -> list[dict[str, int]]:
-    """From small to large. A size that is only one of a graph's own few is not tried twice."""
-    found = {
-        _scale(sizes): sizes for sizes in map(lambda x: fit(program, x), _wanted(program)) if sizes
-    }
-    smallest, *larger = [found[scale] for scale in sorted(found)] or [fit_sizes(program, {})]
+    """From small to large."""
+    fitted = (fit(program, wanted) for wanted in _wanted(program))
+    found = list({_scale(sizes): sizes for sizes in fitted if sizes}.values())
+    smallest, *larger = found or [fit_sizes(program, {})]
     buckets = [smallest, *(sizes for sizes in larger if _affordable(program, sizes))]
     worthwhile = [sizes for sizes in buckets if work(program, sizes) > _TRIVIAL]
-    return worthwhile[:3] or buckets[-1:]
+    return sorted(worthwhile[:_MOST_BUCKETS], key=_scale) or [max(buckets, key=_scale)]
 
 
 def awkward_sizes(program: Program) -> dict[str, int]:

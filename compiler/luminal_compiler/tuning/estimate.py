@@ -60,9 +60,9 @@ class Estimator:
         self._extents = {axis: volume([axis], space.sizes) for axis in axes}
         self._costs = {step: self._step_costs(step) for step in kernel.steps}
         loads = {x: None for step in kernel.steps for x in step.parts if x.op is Kind.LOAD}
-        touched = {x.arg: x.names & axes for x in loads}
-        self._shared = [(m.dtype.itemsize, on) for m, on in touched.items() if m.size is None]
-        self._local = [(m.dtype.itemsize, on) for m, on in touched.items() if m.size is not None]
+        touched = {x.arg: (x.dtype.itemsize, x.names & axes) for x in loads}
+        self._shared = [use for memory, use in touched.items() if memory.size is None]
+        self._local = [use for memory, use in touched.items() if memory.size is not None]
         self._main = max(kernel.steps, key=self._points, default=None)
 
     def best(self) -> Choice:
@@ -169,7 +169,7 @@ class Estimator:
         """The bytes that come from beyond a core's own cache, counted once for each core."""
         loops = [(axis, counts[axis]) for axis in schedule.order]
         step, exposed = self._main, 1.0
-        if step in schedule.blocks and step.rows and step.vector and step.vector in step.axes:
+        if step and step.reduce and step.rows and step.vector and step.vector in step.axes:
             block = schedule.blocks[step]
             inner = [(step.vector, block.vectors * self._lanes), (step.rows, block.rows)]
             for axis, size in inner[::-1] if schedule.rows_outside else inner:

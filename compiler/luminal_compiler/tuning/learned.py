@@ -1,4 +1,4 @@
-"""The cost model that the search fits as it goes: what the estimate gets wrong, by ridge regression.
+"""The cost model that the search fits as it goes: the estimate's error, by ridge regression.
 
 Features are shared by all kernels of one kind as well as private to each, so that what one kernel
 has shown helps the next. The posterior's spread says what is still worth trying.

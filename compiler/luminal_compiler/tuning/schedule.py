@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 from luminal_compiler.cpu.target import Target
 from luminal_compiler.terms import Axis, Sizes, volume
-from luminal_compiler.tiles import Kernel, Kind, Step, Value, parts
+from luminal_compiler.tiles import Kernel, Kind, Step, Value, Words, parts
 
 Choice: TypeAlias = tuple[int, ...]
 """The number of an option for each knob of a space, in order."""
 
 _TILE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1024, 4096)
-_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16)
+_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16)
 _CUTS = (2, 4, 8)
 
 
@@ -108,11 +108,12 @@ class Space:
             registers = min(registers, 12 if plain else 6)
         if len(parts(step.reduce.operands)) > 16:  # Each accumulator has its own copy of the code.
             return (Block(),)
+        spare = 1 + (step.reduce.words is Words.INT16)
         blocks = [
             Block(r, v)
             for r in _ROWS
             for v in range(1, min(vectors, 6) + 1)
-            if r <= rows and r * v + min(r, v) + (v > 4 or registers < 32) <= registers
+            if r <= rows and r * v + min(r, v) + spare <= registers
         ]
         most = max(block.rows * block.vectors for block in blocks)
         return tuple(block for block in blocks if 2 * block.rows * block.vectors >= most)

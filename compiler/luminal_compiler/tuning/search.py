@@ -135,7 +135,7 @@ class Search:
     def _measure(
         self, course: Course, variants: list[dict[Tuner, Choice]]
     ) -> dict[Tuner, dict[Choice, float]]:
-        """Each schedule's time as a multiple of its kernel's best. One that fails takes for ever."""
+        """Each schedule's time as a multiple of its kernel's best: infinite if it fails."""
         tried = [(tuner, choice) for variant in variants for tuner, choice in variant.items()]
         found: dict[Tuner, dict[Choice, float]] = {tuner: {} for tuner, _ in tried}
         try:

@@ -16,6 +16,10 @@
     r_.halves[1] = (half)(a_.halves[1] op b_.halves[1]);                                \
     CONVERT(i32, (i64v)r_.whole); })
 
+#define DEFINE_EXTREMES(T)                                                              \
+    INLINE T##v max_##T(T##v a, T##v b) { return select_##T(less_than_##T(b, a) | ~equal_##T(a, a), a, b); } \
+    INLINE T##v min_##T(T##v a, T##v b) { return select_##T(less_than_##T(a, b) | ~equal_##T(a, a), a, b); }
+
 /* `S` is the signed integer type as wide as `T`, and `U` the unsigned one. */
 #define DEFINE_ORDER(T, S, COMPARE)                                                     \
     INLINE boolv less_than_##T(T##v a, T##v b) { return COMPARE(T, a, <, b); }          \
@@ -23,12 +27,10 @@
     INLINE T##v select_##T(boolv test, T##v yes, T##v no) {                             \
         S##v bits = CONVERT(S, test);                                                   \
         return (T##v)((bits & (S##v)yes) | (~bits & (S##v)no));                         \
-    }                                                                                   \
-    INLINE T##v max_##T(T##v a, T##v b) { return select_##T(less_than_##T(b, a) | ~equal_##T(a, a), a, b); } \
-    INLINE T##v min_##T(T##v a, T##v b) { return select_##T(less_than_##T(a, b) | ~equal_##T(a, a), a, b); }
+    }
 
 #define DEFINE_INTEGER(T, S, U, COMPARE)                                                \
-    DEFINE_ORDER(T, S, COMPARE)                                                         \
+    DEFINE_ORDER(T, S, COMPARE) DEFINE_EXTREMES(T)                                      \
     INLINE T##v add_##T(T##v a, T##v b) { return (T##v)((U##v)a + (U##v)b); }           \
     INLINE T##v mul_##T(T##v a, T##v b) { return (T##v)((U##v)a * (U##v)b); }           \
     INLINE T##v fma_##T(T##v a, T##v b, T##v c) { return add_##T(mul_##T(a, b), c); }   \
@@ -63,6 +65,24 @@ INLINE boolv less_than_bool(boolv a, boolv b) { return ~a & b; }
 #define max_bool or_i32
 #define min_bool and_i32
 
+DEFINE_ORDER(f32, i32, COMPARE_NARROW)
+DEFINE_ORDER(f64, i64, COMPARE_WIDE) DEFINE_EXTREMES(f64)
+
+/* `at_least` and `at_most` are `max` and `min` for a bound that is not NaN. x86 gives its second
+ * operand if either is NaN, and all bits set are a NaN too. */
+#if defined(AVX512) || defined(AVX2)
+#define X86(instruction, a, b) \
+    ({ f32v r_; __asm__(instruction " %2, %1, %0" : "=v"(r_) : "v"(a), "v"(b)); r_; })
+INLINE f32v at_least_f32(f32v x, f32v bound) { return X86("vmaxps", bound, x); }
+INLINE f32v at_most_f32(f32v x, f32v bound) { return X86("vminps", bound, x); }
+INLINE f32v max_f32(f32v a, f32v b) { return (f32v)((i32v)at_least_f32(a, b) | (b != b)); }
+INLINE f32v min_f32(f32v a, f32v b) { return (f32v)((i32v)at_most_f32(a, b) | (b != b)); }
+#else
+DEFINE_EXTREMES(f32)
+#define at_least_f32 max_f32
+#define at_most_f32 min_f32
+#endif
+
 /* Toward zero, saturating, with NaN as 0. `end` is the power of two just past the range. */
 #define DEFINE_TRUNCATION(F, T, low, end)                                               \
     INLINE T##v truncate_##F##_##T(F##v x) {                                            \
@@ -72,9 +92,9 @@ INLINE boolv less_than_bool(boolv a, boolv b) { return ~a & b; }
     }
 
 /* `whole` is the power of two from which on every value is an integer. */
-#define DEFINE_FLOAT(T, S, COMPARE, suffix, whole)                                      \
-    DEFINE_ORDER(T, S, COMPARE)                                                         \
+#define DEFINE_FLOAT(T, S, suffix, whole)                                               \
     INLINE T##v add_##T(T##v a, T##v b) { return a + b; }                               \
+    INLINE T##v sub_##T(T##v a, T##v b) { return a - b; }                               \
     INLINE T##v mul_##T(T##v a, T##v b) { return a * b; }                               \
     INLINE T##v div_##T(T##v a, T##v b) { return a / b; }                               \
     INLINE T##v recip_##T(T##v x) { return 1 / x; }                                     \
@@ -94,8 +114,8 @@ INLINE boolv less_than_bool(boolv a, boolv b) { return ~a & b; }
     DEFINE_TRUNCATION(T, i32, -0x1p31, 0x1p31) DEFINE_TRUNCATION(T, u32, 0, 0x1p32)     \
     DEFINE_TRUNCATION(T, i64, -0x1p63, 0x1p63) DEFINE_TRUNCATION(T, u64, 0, 0x1p64)
 
-DEFINE_FLOAT(f32, i32, COMPARE_NARROW, f, 0x1p23f)
-DEFINE_FLOAT(f64, i64, COMPARE_WIDE, , 0x1p52)
+DEFINE_FLOAT(f32, i32, f, 0x1p23f)
+DEFINE_FLOAT(f64, i64, , 0x1p52)
 
 /* The compiler contracts nothing by itself: a product goes unrounded only where this is called. */
 INLINE f64v fma_f64(f64v a, f64v b, f64v c) { return a * b + c; }
@@ -111,6 +131,14 @@ INLINE f32v fma_f32(f32v a, f32v b, f32v c) {
 #else
     return a * b + c;
 #endif
+}
+
+/* An operand that several products share. GCC would rather load it again for each. */
+INLINE f32v in_register(f32v x) {
+#if defined(AVX512) || defined(AVX2)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
 }
 
 /* Leave the reduction of all lanes in every lane. */

@@ -33,7 +33,7 @@ struct call {
 
 /* Byte counts are doubles until the executor has accepted them, so that none can overflow. */
 struct kernel {
-    void (*launch)(struct call *call, char *const *memory);
+    void (*launch)(struct call *call, char *const *memory, int64_t copies);
     double (*scratch_bytes)(const int64_t *sizes);
 };
 

@@ -22,9 +22,9 @@ static int64_t now_ns(void) {
     return time.tv_sec * (int64_t)1000000000 + time.tv_nsec;
 }
 
-static void launch(struct call *call, int kernel, char *const *memory) {
+static void launch(struct call *call, int kernel, int64_t copies, char *const *memory) {
     int64_t start = call->kernel_ns ? now_ns() : 0;
-    kernels[kernel]->launch(call, memory);
+    kernels[kernel]->launch(call, memory, copies);
     if (call->kernel_ns) call->kernel_ns[kernel] += now_ns() - start;
 }
 

@@ -1,6 +1,7 @@
 /* All that a generated kernel includes. */
 #pragma once
 #include "transcendental.h"
+#include "words.h"
 
 static __attribute__((noinline, cold, unused)) void fault(struct call *call, int64_t index, int64_t limit) {
     if (!__atomic_exchange_n(&call->faulted, 1, __ATOMIC_RELAXED))

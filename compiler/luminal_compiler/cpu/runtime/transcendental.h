@@ -31,13 +31,7 @@ BY_LIBRARY_2(mod, f64, fmod) BY_LIBRARY_2(mod, f32, fmodf)
 
 /* NaN passes through. */
 INLINE f32v clamp(f32v x, float low, float high) {
-#if defined(AVX512) || defined(AVX2)
-    __asm__("vmaxps %1, %2, %0" : "=v"(x) : "v"(x), "v"(splat_f32(low)));
-    __asm__("vminps %1, %2, %0" : "=v"(x) : "v"(x), "v"(splat_f32(high)));
-    return x;
-#else
-    return select_f32(x < low, splat_f32(low), select_f32(x > high, splat_f32(high), x));
-#endif
+    return at_most_f32(at_least_f32(x, splat_f32(low)), splat_f32(high));
 }
 
 /* Adding this rounds a small float to an integer, which the low bits of the sum then hold. */

@@ -1,0 +1,41 @@
+/* Add to each lane of `sum` the products of all that the same lane of `a` and `b` holds.
+ *
+ * Without the instruction, each is spelled out: the compiler never asks for it there, but its tests do.
+ */
+#pragma once
+#include "arithmetic.h"
+
+#define INTO(sum, instruction, a, b) ({ __asm__(instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b)); sum; })
+#define SIGNED_PART(x, bits, n) ((i32v)(x << (32 - bits * (n + 1))) >> (32 - bits))
+
+INLINE f32v dot_bf16(u32v a, u32v b, f32v sum) {
+#if defined(AVX512) && defined(__AVX512BF16__)
+    return INTO(sum, "vdpbf16ps", a, b);
+#else
+    sum = fma_f32((f32v)(a & 0xffff0000), (f32v)(b & 0xffff0000), sum);
+    return fma_f32((f32v)(a << 16), (f32v)(b << 16), sum);
+#endif
+}
+
+INLINE i32v dot_int16(u32v a, u32v b, i32v sum) {
+#if defined(AVX512) && defined(__AVX512VNNI__)
+    return INTO(sum, "vpdpwssd", a, b);
+#elif defined(AVX512) || defined(AVX2)
+    i32v products; /* One statement, or GCC would keep more products than there are registers. */
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
+    return sum;
+#else
+    for (int n = 0; n < 2; n++) sum = fma_i32(SIGNED_PART(a, 16, n), SIGNED_PART(b, 16, n), sum);
+    return sum;
+#endif
+}
+
+/* The bytes of `a` are unsigned. */
+INLINE i32v dot_int8(u32v a, u32v b, i32v sum) {
+#if defined(AVX512) && defined(__AVX512VNNI__)
+    return INTO(sum, "vpdpbusd", a, b);
+#else
+    for (int n = 0; n < 4; n++) sum = fma_i32((i32v)(a >> 8 * n & 255), SIGNED_PART(b, 8, n), sum);
+    return sum;
+#endif
+}

@@ -1,0 +1,116 @@
+"""Plan a program for one bucket of sizes: lower its kernels, and give their results homes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from luminal.ir import dims
+from luminal.ir.dims import Dim, Name
+from luminal.ir.node import Loop, Node
+from luminal.ir.ops import Op
+from luminal.ir.program import Program
+from luminal_compiler import weights
+from luminal_compiler.cpu.target import Target
+from luminal_compiler.lowering.layout import choose_layouts
+from luminal_compiler.lowering.lower import Context, lower
+from luminal_compiler.lowering.partition import Reach, partition
+from luminal_compiler.lowering.plan import Action, Buffer, Launch, Move, Place, Plan, Repeat
+from luminal_compiler.lowering.provenance import rules_behind
+from luminal_compiler.lowering.siblings import merge_siblings
+from luminal_compiler.rewriting.extract import Extraction
+from luminal_compiler.terms import Form, Sizes, Term, extent, volume
+from luminal_compiler.tiles import Kernel, Kind
+from luminal_compiler.weights import Packed
+
+
+def _touched(kernel: Kernel, sizes: Sizes) -> int:
+    """The bytes that it loads or stores, each counted once. Windows may be counted too often."""
+    loops = {axis for step in kernel.steps for axis in (*step.axes, *step.over)}
+    loads = (part for step in kernel.steps for part in step.parts if part.op is Kind.LOAD)
+    spans = {
+        x.arg: x.dtype.itemsize * volume(x.names & loops, sizes)
+        for x in loads
+        if x.arg.size is None
+    }
+    return sum(spans.values())
+
+
+def size_names(program: Program) -> dict[Name, Dim]:
+    """The compiler's own name for each dynamic size: no text of a graph reaches generated code."""
+    names = (binding.name for binding in program.bindings)
+    return {old: dims.lift(Name(f"d{n}", old.low, old.high)) for n, old in enumerate(names)}
+
+
+@dataclass(frozen=True)
+class Planner:
+    program: Program
+    extract: Callable[[tuple[Node, ...]], Extraction]
+    sizes: Sizes
+    reach: Reach
+    threads: int
+    target: Target
+
+    def plan(self) -> Plan:
+        program = self.program
+        inputs, states = [*program.inputs.values()], [s.node for s in program.states.values()]
+        outputs = range(len(inputs), len(inputs) + len(program.outputs))
+        sources = {node: number for number, node in enumerate(inputs)}
+        sources |= {node: number for number, node in enumerate(states, outputs.stop)}
+        updates = [self._buffer(node) for node in states]
+        actions = tuple(merge_siblings(self._actions(program.roots, [*outputs, *updates], sources)))
+        commits = (
+            Move(sources[s], new, new.nbytes) for s, new in zip(states, updates, strict=True)
+        )
+        return Plan(self.sizes, self.reach, actions, tuple(commits))
+
+    def _actions(
+        self, roots: tuple[Node, ...], targets: Sequence[Place], sources: Mapping[Node, Place]
+    ) -> Iterator[Action]:
+        extraction = self.extract(roots)
+        groups = partition(extraction, self.sizes, self.threads, self.reach)
+        stages = {stage.term: stage for group in groups for stage in group.stages}
+        layouts = choose_layouts(groups, self.sizes, self.target.lanes)
+        context = Context(stages, layouts, self.sizes, self.target.lanes, self.target.words)
+        homes: dict[Term, Place] = dict(zip(extraction.roots, targets, strict=True))
+        results: dict[Term, list[Buffer]] = {}
+
+        def home(key: Term | Packed) -> Place:
+            if isinstance(key, Packed):
+                return key
+            if key.op is Form.SOURCE:
+                return weights.natural(key.arg) if weights.is_constant(key) else sources[key.arg]
+            if key.op is Op.RESULT:
+                return results[key.operands[0]][int(key.arg)]
+            nbytes = dims.product(map(extent, key.axes)) * key.dtype.itemsize
+            return homes.setdefault(key, Buffer(nbytes))
+
+        for group in groups:
+            term = group.stages[-1].term
+            if term.op is Op.SCAN:
+                results[term], actions = self._scan(term.arg, [*map(home, term.operands)])
+                yield from actions
+            elif term.op not in (Form.SOURCE, Op.RESULT):
+                rules = tuple(rules_behind(group, extraction, stages))
+                for kernel, arguments in lower(group, context):
+                    yield Launch(
+                        kernel, tuple(map(home, arguments)), rules, _touched(kernel, self.sizes)
+                    )
+
+    def _scan(self, loop: Loop, sources: list[Place]) -> tuple[list[Buffer], list[Action]]:
+        count, counter = self._renamed(loop.count), self._buffer(loop.parameters[0])
+        fresh = [self._buffer(node) for node in loop.results]
+        carried = [Buffer(buffer.nbytes) for buffer in fresh[: loop.carried]]
+        results = [*carried, *(Buffer(count * buffer.nbytes) for buffer in fresh[loop.carried :])]
+        given: list[Place] = [counter, *carried, *sources[loop.carried :]]
+        body = [*self._actions(loop.results, fresh, dict(zip(loop.parameters, given, strict=True)))]
+        for number, (kept, new) in enumerate(zip(results, fresh, strict=True)):
+            body.append(Move(kept, new, new.nbytes, stacked=number >= loop.carried))
+        start = (Move(to, source, to.nbytes) for to, source in zip(carried, sources, strict=False))
+        return results, [*start, Repeat(count, counter, tuple(body))]
+
+    def _buffer(self, node: Node) -> Buffer:
+        return Buffer(self._renamed(node.size) * node.dtype.itemsize)
+
+    def _renamed(self, size: Dim) -> Dim:
+        return dims.substitute(size, size_names(self.program))

@@ -1,0 +1,131 @@
+"""Rewrite a float32 contraction with a weight so that its products are taken in a narrow format.
+
+The result is an ordinary graph with explicit casts, which the interpreter can run. Integer formats
+scale each row of the input, at run time, and each column of the weight by its largest magnitude.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from luminal.ir import dims, elements, interpreter
+from luminal.ir import primitives as p
+from luminal.ir.dtypes import DType
+from luminal.ir.node import Node, intern
+from luminal.ir.ops import VIEWS, Op
+from luminal_compiler.rewriting import indexing
+from luminal_compiler.terms import new_axis
+from luminal_compiler.tiles import Words
+
+_LEAST_DEPTH, _LEAST_COLUMNS = 32, 16
+_TINY = 1e-30
+
+
+@dataclass(frozen=True)
+class _Operand:
+    """One side of the product: `views`, innermost first, of `base`."""
+
+    base: Node
+    views: tuple[Node, ...]
+
+    @classmethod
+    def of(cls, node: Node, whole: bool) -> _Operand:
+        """Unless `whole`, only from the first view that repeats elements: padding stays below."""
+        views: list[Node] = []
+        while node.op in VIEWS:
+            views.insert(0, node)
+            node = node.sources[0]
+        while views and not whole and views[0].op not in (Op.EXPAND, Op.WINDOW):
+            node = views.pop(0)
+        return cls(node, tuple(views))
+
+    def over(self, base: Node) -> Node:
+        for view in self.views:
+            base = intern(view.op, [base], view.shape, base.dtype, view.arg)
+        return base
+
+    def summed_axes(self, axes: Sequence[int]) -> tuple[int, ...]:
+        """The axes of `base` that vary along the product's `axes`."""
+        top = self.over(p.contiguous(self.base))
+        point = [new_axis(f"_{n}", size) for n, size in enumerate(top.shape)]
+        index, _ = indexing.trace(top, [*map(dims.lift, point)], lambda size: size)
+        return tuple(n for n, at in enumerate(index) if dims.names(at) & {point[a] for a in axes})
+
+    def per_result(self, kept: Node, axes: Sequence[int]) -> Node:
+        """`kept`, which is `base` with its summed axes cut to 1, for each element of the sum."""
+        spread = self.over(p.expand(kept, self.base.shape))
+        shape = tuple(size for n, size in enumerate(spread.shape) if n not in axes)
+        for axis in axes:
+            spread = p.slice(spread, axis, 0, 1)
+        return p.reshape(spread, shape)
+
+
+@dataclass(frozen=True)
+class Contraction:
+    axes: tuple[int, ...]
+    x: _Operand
+    weight: _Operand
+    depth: int
+
+    @classmethod
+    def find(cls, node: Node) -> Contraction | None:
+        """`node`, if it is a contraction that narrow products would speed up."""
+        if node.op is not Op.SUM_REDUCE or node.dtype is not DType.FLOAT32:
+            return None
+        (product,) = node.sources
+        depth = dims.product(product.shape[axis] for axis in node.arg)
+        if product.op is not Op.MUL or not isinstance(depth, int) or depth < _LEAST_DEPTH:
+            return None
+        for a, b in (product.sources, product.sources[::-1]):
+            x, weight = _Operand.of(a, whole=False), _Operand.of(b, whole=True)
+            stored = weight.base.sources[0] if weight.base.op is Op.CAST else weight.base
+            plain = all(view.op is not Op.PAD for view in (*x.views, *weight.views))
+            wide = dims.at_most(depth * _LEAST_COLUMNS, weight.base.size)
+            if stored.op is Op.CONSTANT and plain and wide and depth % 4 == 0 and x.views:
+                return cls(node.arg, x, weight, depth)
+        return None
+
+    def narrowed(self, words: Words) -> Node:
+        (data,) = interpreter.evaluate([self.weight.base], {}, {})
+        if words is Words.BF16:
+            weight = p.constant(elements.convert(data, DType.BFLOAT16))
+            return self._sum(p.cast(self.x.base, DType.BFLOAT16), weight, DType.FLOAT32)
+        # With this many levels, no sum can overflow 32 bits.
+        levels = 127 if words is Words.INT8 else math.isqrt((2**31 - 1) // self.depth)
+        x, x_step = _quantised(self.x.base, self.x.summed_axes(self.axes), levels)
+        columns = self.weight.summed_axes(self.axes)
+        step = np.maximum(np.abs(data).max(columns, keepdims=True), np.float32(_TINY)) / levels
+        weight = np.rint(data / step).astype(np.int8 if words is Words.INT8 else np.int16)
+        if words is Words.INT16:
+            total = self._sum(p.cast(x, DType.INT16), p.constant(weight), DType.INT32)
+        else:  # The instruction takes its input unsigned, so 128 is added and taken back.
+            unsigned = p.cast(_with(Op.ADD, x, 128), DType.UINT8)
+            excess = p.constant(-128 * weight.sum(columns, np.int32, keepdims=True))
+            total = self._sum(unsigned, p.constant(weight), DType.INT32)
+            total = p.elementwise(Op.ADD, total, self.weight.per_result(excess, self.axes))
+        scaled = p.cast(total, DType.FLOAT32)
+        for side, factor in ((self.x, x_step), (self.weight, p.constant(step))):
+            scaled = p.elementwise(Op.MUL, scaled, side.per_result(factor, self.axes))
+        return scaled
+
+    def _sum(self, x: Node, weight: Node, dtype: DType) -> Node:
+        sides = self.x.over(p.cast(x, dtype)), self.weight.over(p.cast(weight, dtype))
+        return p.reduce(Op.SUM_REDUCE, p.elementwise(Op.MUL, *sides), self.axes)
+
+
+def _quantised(x: Node, axes: tuple[int, ...], levels: int) -> tuple[Node, Node]:
+    """Whole numbers within ±`levels`, and the step between them for each row."""
+    magnitude = p.elementwise(Op.MAX, x, _with(Op.MUL, x, -1))
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    largest = p.reshape(p.reduce(Op.MAX_REDUCE, magnitude, axes), kept)
+    step = _with(Op.MUL, _with(Op.MAX, largest, _TINY), 1 / levels)
+    scaled = p.elementwise(Op.MUL, x, p.expand(p.elementwise(Op.RECIP, step), x.shape))
+    return p.elementwise(Op.ROUND, scaled), step
+
+
+def _with(op: Op, x: Node, number: float) -> Node:
+    return p.elementwise(op, x, p.full(x.shape, number, x.dtype))
