@@ -109,6 +109,7 @@ versions = Table(
     Column("graph_id", Text, nullable=False),
     Column("device", Text, nullable=False),
     Column("precision", Text, nullable=False),
+    Column("samples", Text),
     Column("artifact", Text),
     Column("timing", JSON(none_as_null=True)),
     _created_at(),

@@ -29,6 +29,7 @@ class Job:
     graph_id: str
     device: str
     precision: Precision
+    samples: str | None
     budget: float
     crashes: int
 
@@ -52,6 +53,7 @@ def compile_task(job: Job, settings: Settings) -> Iterator[Progress | Built]:
         budget=job.budget,
         precision=job.precision,
         threads=settings.executor_threads,
+        samples=storage.samples(job.org_id, job.samples) if job.samples else (),
         cache=settings.cache_folder / "schedules",
     )
     latest: Progress | None = None

@@ -47,6 +47,7 @@ class Deployments:
                     graph_id=graph.id,
                     device=device,
                     precision=wanted.precision,
+                    samples=wanted.samples,
                 )
                 version_id = connection.execute(statement.returning(versions.c.id)).scalar_one()
             else:
@@ -99,6 +100,7 @@ def _load(connection: Connection, org_id: int, condition: ColumnElement[bool]) -
             graph=find_graph(connection, org_id, row.graph_id),
             device=row.device,
             precision=row.precision,
+            samples=row.samples,
             artifact=row.artifact,
             timing=row.timing and Timing(**row.timing),
             jobs=_jobs(connection, row.id),

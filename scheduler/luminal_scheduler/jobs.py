@@ -29,7 +29,7 @@ class Jobs:
         query = (
             select(job.id, job.version_id, job.budget, job.crashes)
             .add_columns(version.deployment_id, version.number, version.org_id)
-            .add_columns(version.graph_id, version.device, version.precision)
+            .add_columns(version.graph_id, version.device, version.precision, version.samples)
             .join(versions)
             .where(job.state == "queued", version.device == device, kind)
             .order_by(job.id)

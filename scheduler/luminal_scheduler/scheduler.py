@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from luminal.client.records import NewDeployment
+from luminal.errors import InputError
 from luminal.ir import signature
 from luminal.ir.dtypes import Array
 from luminal_infra.database import Database
@@ -68,6 +69,7 @@ class Scheduler:
     async def deploy(self, org_id: int, wanted: NewDeployment) -> Version:
         if wanted.budget > (most := self._settings.max_budget_seconds):
             raise BadRequestError(f"This platform searches for {most:g} s at most; ask for less.")
+        await asyncio.to_thread(self._check_samples, org_id, wanted)
         version = await asyncio.to_thread(self.deployments.deploy, org_id, wanted)
         self._builders[version.device].wake()
         return version
@@ -83,6 +85,18 @@ class Scheduler:
         return [
             await dispatcher.run(model.runnable, *part) for part in zip(parts, sizes, strict=True)
         ]
+
+    def _check_samples(self, org_id: int, wanted: NewDeployment) -> None:
+        if wanted.samples is None:
+            return
+        if wanted.precision != "fast":
+            raise BadRequestError("Samples only judge the precision 'fast'; ask for that too.")
+        graph = self.graphs.served(org_id, self.graphs.get(org_id, wanted.graph).id)
+        for number, inputs in enumerate(self.storage.samples(org_id, wanted.samples), 1):
+            try:
+                signature.bind(graph.bundle.main, inputs)
+            except InputError as fault:
+                raise InputError(f"Sample {number} does not fit the graph. {fault}") from None
 
     def _find(self, key: tuple[int, str]) -> Model:
         org_id, reference = key

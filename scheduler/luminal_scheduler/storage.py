@@ -7,7 +7,10 @@ import json
 import tempfile
 from pathlib import Path
 
+from luminal.client.samples import read_samples
+from luminal.ir.dtypes import Array
 from luminal_executors import Artifact
+from luminal_infra.errors import NotFoundError
 from luminal_infra.settings import Settings
 from luminal_infra.store import FolderStore
 
@@ -28,6 +31,14 @@ class Storage:
 
     def graph_file(self, org_id: int, graph_id: str) -> Path:
         return self._cached(f"{org_id}/graphs/{graph_id}.lmg")
+
+    def put_samples(self, org_id: int, samples_id: str, file: Path) -> None:
+        self._store.put(f"{org_id}/samples/{samples_id}", file)
+
+    def samples(self, org_id: int, samples_id: str) -> list[dict[str, Array]]:
+        if not self._store.has(key := f"{org_id}/samples/{samples_id}"):
+            raise NotFoundError(f"No samples {samples_id!r}; upload them with POST /api/samples.")
+        return read_samples(self._cached(key))
 
     def put_artifact(self, org_id: int, folder: Path) -> str:
         """Files go in by their content, so that two schedules share their equal weights."""

@@ -29,7 +29,7 @@ class JobStatus:
 
 @dataclass(frozen=True)
 class Version:
-    """Its graph, device and precision never change. Its artifact improves as searches finish."""
+    """What it is compiled from never changes. Its artifact improves as searches finish."""
 
     id: int
     org_id: int
@@ -39,6 +39,7 @@ class Version:
     graph: StoredGraph
     device: str
     precision: Precision
+    samples: str | None
     artifact: str | None
     timing: Timing | None
     jobs: tuple[JobStatus, ...]
@@ -87,11 +88,8 @@ def plan_deploy(
     search = (wanted.budget,) if wanted.budget else ()
     if current is None:
         return Plan(True, (0, *search))
-    if (current.graph.id, current.device, current.precision) == (
-        graph.id,
-        device,
-        wanted.precision,
-    ):
+    recipe = (graph.id, device, wanted.precision, wanted.samples)
+    if (current.graph.id, current.device, current.precision, current.samples) == recipe:
         promised = max(job.budget for job in current.jobs if job.state != "failed")
         return Plan(False, search if wanted.budget > promised else ())
     if not wanted.replace and _contract(current.graph) != _contract(graph):

@@ -1,6 +1,7 @@
 """`luminal deploy`, and the commands around it."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -98,3 +99,27 @@ def test_a_second_up_is_refused_and_leaves_the_first_running(platform, operator)
     done = platform.luminal("up", "--detach", "--port", 0)
     assert done.returncode == 1 and "already running" in done.stderr
     assert operator.status().ready
+
+
+def test_explain_shows_a_deployed_models_kernels(platform, stranger, affine):
+    report = platform.json("explain", "affine")
+    title = report["plans"][0]["kernels"][0]["title"]
+    assert title in platform.luminal("explain", "affine@1").stdout
+    assert "<title>affine@1" in platform.luminal("explain", "affine", "--html").stdout
+    with pytest.raises(ApiError, match="No model 'affine'"):
+        stranger.explain("affine")
+
+
+def test_fast_precision_is_judged_on_the_given_samples(platform, stranger, tmp_path):
+    x = np.random.default_rng(0).standard_normal((8, 256), np.float32)
+    graphs.wide().save(file := tmp_path / "wide.lmg")
+    np.savez(tmp_path / "good.npz", x=x)
+    np.savez(tmp_path / "bad.npz", x=x[:, :3])
+    options = ["--budget", 0, "--precision", "fast", "--sample", tmp_path / "good.npz"]
+    key = {"LUMINAL_API_KEY": stranger.login.api_key}
+
+    refused = platform.luminal("deploy", file, *options, "--sample", tmp_path / "bad.npz", **key)
+    assert "Sample 2 does not fit the graph" in refused.stderr and stranger.models() == []
+    assert platform.json("deploy", file, *options, **key)["precision"] == "fast"
+    np.testing.assert_allclose(stranger.infer("wide", {"x": x})["y"], x, atol=0.05)
+    assert re.search("1 given sample|no narrow dot", stranger.explain("wide").text)

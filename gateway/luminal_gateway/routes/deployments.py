@@ -2,17 +2,31 @@
 
 import asyncio
 import hashlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from fastapi import APIRouter, Request
 
 from luminal.bundle import TextTask
-from luminal.client.records import Deployment, NewDeployment, Price, Quote, Rate, StoredGraph
+from luminal.client.records import (
+    Deployment,
+    Explanation,
+    NewDeployment,
+    Price,
+    Quote,
+    Rate,
+    StoredGraph,
+    StoredSamples,
+)
+from luminal.client.samples import read_samples
 from luminal_billing.shares import charge
+from luminal_compiler import explain
 from luminal_gateway import texts
 from luminal_gateway.services import Services, TheCaller, TheServices
-from luminal_infra.errors import UnavailableError
+from luminal_infra.errors import BadRequestError, UnavailableError
 from luminal_scheduler.graphs import read_servable
+from luminal_scheduler.scheduler import Model
 from luminal_scheduler.timing import Timing
 from luminal_scheduler.versions import Version
 
@@ -25,13 +39,22 @@ _FILE = {"content": {"application/octet-stream": {"schema": {"type": "string"}}}
 async def upload_graph(request: Request, services: TheServices, caller: TheCaller) -> StoredGraph:
     """The body is a .lmg file. It is checked whole before it is kept."""
     caller.require("deploy")
-    try:
-        with services.scheduler.storage.scratch() as scratch:
-            file = Path(scratch) / "upload.lmg"
-            graph_id = await _receive(request, file)
-            return await asyncio.to_thread(_accept, services, caller.org_id, graph_id, file)
-    except OSError as error:
-        raise UnavailableError(f"The platform cannot store the graph: {error.strerror}.") from None
+    async with _received(request, services, "upload.lmg") as (graph_id, file):
+        return await asyncio.to_thread(_accept, services, caller.org_id, graph_id, file)
+
+
+@router.post("/samples", openapi_extra={"requestBody": _FILE})
+async def upload_samples(
+    request: Request, services: TheServices, caller: TheCaller
+) -> StoredSamples:
+    """The body is a safetensors file, in which input `x` of sample 0 is the tensor `0/x`."""
+    caller.require("deploy")
+    async with _received(request, services, "samples.safetensors") as (samples_id, file):
+        if not await asyncio.to_thread(read_samples, file):
+            raise BadRequestError("The file holds no samples.")
+        keep = services.scheduler.storage.put_samples
+        await asyncio.to_thread(keep, caller.org_id, samples_id, file)
+    return StoredSamples(id=samples_id)
 
 
 @router.get("/graphs/{graph_id}")
@@ -61,17 +84,40 @@ def get_deployment(reference: str, services: TheServices, caller: TheCaller) -> 
     return _view(version, services.url, services.prices.current()[version.device])
 
 
-async def _receive(request: Request, file: Path) -> str:
+@router.get("/deployments/{reference}/explanation")
+async def explanation(reference: str, services: TheServices, caller: TheCaller) -> Explanation:
+    """What the compiler chose for the artifact that is serving, and why."""
+    caller.require("deploy")
+    model = await services.model(caller, reference)
+    return await asyncio.to_thread(_explain, services, model)
+
+
+@asynccontextmanager
+async def _received(
+    request: Request, services: Services, name: str
+) -> AsyncIterator[tuple[str, Path]]:
+    """The body's SHA-256, and a file of it that lasts as long as this block."""
     digest = hashlib.sha256()
-    with file.open("wb") as stream:
 
-        def keep(chunk: bytes) -> None:
-            digest.update(chunk)
-            stream.write(chunk)
+    def keep(chunk: bytes) -> None:
+        digest.update(chunk)
+        stream.write(chunk)
 
-        async for chunk in request.stream():
-            await asyncio.to_thread(keep, chunk)
-    return digest.hexdigest()
+    try:
+        with services.scheduler.storage.scratch() as scratch:
+            with (file := Path(scratch) / name).open("wb") as stream:
+                async for chunk in request.stream():
+                    await asyncio.to_thread(keep, chunk)
+            yield digest.hexdigest(), file
+    except OSError as error:
+        raise UnavailableError(f"The platform cannot store the upload: {error.strerror}.") from None
+
+
+def _explain(services: Services, model: Model) -> Explanation:
+    version = model.version
+    artifact = services.scheduler.storage.artifact(version.org_id, model.runnable.artifact)
+    found, title = explain(artifact.folder), f"{version.name}@{version.number}"
+    return Explanation(text=found.text(), html=found.html(title), report=found.json())
 
 
 def _accept(services: Services, org_id: int, graph_id: str, file: Path) -> StoredGraph:

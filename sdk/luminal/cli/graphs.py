@@ -1,6 +1,9 @@
 """Commands that need no platform."""
 
 import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +17,9 @@ from luminal.cli.options import (
     Page,
     Precision,
     PrecisionChoice,
+    Samples,
     Source,
+    read_samples,
     seconds,
 )
 from luminal.cli.output import progress, show, show_json, show_page, show_table
@@ -71,8 +76,8 @@ def inspect(
     elif as_json:
         show_json(inspection.inspect(bundle, sizes))
     else:
-        show(f"{bundle.name or source}\n")
         rows = inspection.inspect(bundle, sizes).rows()
+        show(f"{bundle.name or source}\n")
         show_table((), ((f"  {label}", value) for label, value in rows))
 
 
@@ -83,15 +88,17 @@ def compile_locally(
     device: str = "cpu",
     budget: Budget = "60s",
     precision: Precision = PrecisionChoice.EXACT,
+    sample: Samples = None,
     as_json: Json = False,
 ) -> None:
     """Compile a graph on this machine, with no platform."""
     from luminal.sources import load_bundle
 
-    options = server.compiler.Options(device, seconds(budget), precision.value)
+    samples = read_samples(sample, precision)
+    options = server.compiler.Options(device, seconds(budget), precision.value, samples=samples)
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise InputError(f"{output} is not an empty folder; choose another, or remove it.")
-    with progress() as report:
+    with progress() as report, _emptied_on_failure(output):
         artifact = server.compiler.compile_program(
             load_bundle(source).main,
             output,
@@ -103,6 +110,17 @@ def compile_locally(
         show_json(found | {"size": artifact.nbytes})
     else:
         show(f"Wrote the artifact {artifact.id} to {output} ({artifact.nbytes / 1e6:.1f} MB).")
+
+
+@contextmanager
+def _emptied_on_failure(folder: Path) -> Iterator[None]:
+    """So that the same command can be run again."""
+    try:
+        yield
+    except BaseException:
+        for path in folder.glob("*"):
+            (shutil.rmtree if path.is_dir() else Path.unlink)(path)
+        raise
 
 
 def _size(text: str) -> tuple[str, int]:

@@ -1,12 +1,28 @@
-"""Deploying models and listing them."""
+"""Deploying models, listing them, and explaining how they were compiled."""
 
 from enum import StrEnum
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from luminal.cli.options import Budget, Json, Precision, PrecisionChoice, Source, seconds
-from luminal.cli.output import progress, say, show_json, show_table
+from luminal import server
+from luminal.cli.options import (
+    Budget,
+    Html,
+    Json,
+    Page,
+    Precision,
+    PrecisionChoice,
+    Samples,
+    Source,
+    read_samples,
+    seconds,
+)
+from luminal.cli.output import progress, say, show, show_json, show_page, show_table
+
+if TYPE_CHECKING:
+    from luminal.client.records import Explanation
 
 app = typer.Typer()
 
@@ -24,6 +40,7 @@ def deploy(
     device: Annotated[str | None, typer.Option(help="[default: the platform's]")] = None,
     budget: Budget = "60s",
     precision: Precision = PrecisionChoice.EXACT,
+    sample: Samples = None,
     wait: Annotated[Wait, typer.Option(help="When to return.")] = Wait.OPTIMIZED,
     replace: Annotated[
         bool, typer.Option("--replace", help="Allow another task or signature under this name.")
@@ -31,7 +48,7 @@ def deploy(
     as_json: Json = False,
 ) -> None:
     """Upload, compile, verify and go live. The same deploy again changes nothing."""
-    search_seconds = seconds(budget)
+    search_seconds, samples = seconds(budget), read_samples(sample, precision)
     from luminal.cli.summary import show_deployment
     from luminal.client import Client
 
@@ -43,6 +60,7 @@ def deploy(
                 device=device,
                 budget=search_seconds,
                 precision=precision.value,
+                samples=samples,
                 replace=replace,
                 wait=wait.value,
                 progress=lambda step: report(step.stage, step.fraction, step.detail),
@@ -68,3 +86,34 @@ def models(as_json: Json = False) -> None:
         ((m.name, m.version, m.graph.task, m.device, m.state, m.url) for m in found),
         empty="No models yet. Deploy one: luminal deploy SOURCE",
     )
+
+
+@app.command()
+def explain(
+    subject: Annotated[
+        str, typer.Argument(metavar="NAME|DIR", help="A model, or a folder from `luminal compile`.")
+    ],
+    html: Html = False,
+    output: Page = None,
+    as_json: Json = False,
+) -> None:
+    """Show what the search chose, and why."""
+    found = _explanation(subject)
+    if html or output:
+        show_page(found.html, output, as_json=as_json)
+    elif as_json:
+        show_json(found.report)
+    else:
+        show(found.text)
+
+
+def _explanation(subject: str) -> "Explanation":
+    from luminal.client import Client
+    from luminal.client.records import Explanation
+
+    # A model is often named after the folder of its weights, which is no artifact.
+    if "/" in subject or (Path(subject) / "artifact.json").exists():
+        found, title = server.compiler.explain(subject), Path(subject).resolve().name
+        return Explanation(text=found.text(), html=found.html(title), report=found.json())
+    with Client() as client:
+        return client.explain(subject)

@@ -4,9 +4,12 @@ import math
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from luminal.ir.dtypes import Array
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
@@ -39,3 +42,17 @@ Precision = Annotated[
 Org = Annotated[str | None, typer.Option(help="Another organisation, for the operator.")]
 Html = Annotated[bool, typer.Option("--html", help="Print a self-contained web page.")]
 Page = Annotated[Path | None, typer.Option("--output", "-o", help="Write that page to a file.")]
+Samples = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--sample", metavar="FILE.npz", help="Real inputs that judge --precision fast. Repeatable."
+    ),
+]
+
+
+def read_samples(files: list[Path] | None, precision: PrecisionChoice) -> "list[dict[str, Array]]":
+    if files and precision is not PrecisionChoice.FAST:
+        raise typer.BadParameter("--sample goes with --precision fast.")
+    from luminal.client.samples import read_npz
+
+    return [read_npz(file) for file in files or ()]

@@ -7,13 +7,16 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
+from numpy.typing import ArrayLike
+
 from luminal.client import operations
 from luminal.client import records as r
+from luminal.client.samples import write_samples
 from luminal.client.steps import ApiError, Call, Steps, blocking, fetch, parse, send
 from luminal.errors import CompileError, InputError
 
@@ -34,11 +37,15 @@ def deploy(
     device: str | None = None,
     budget: float = 60,
     precision: r.Precision = "exact",
+    samples: Sequence[Mapping[str, ArrayLike]] = (),
     replace: bool = False,
     wait: Wait = "optimized",
     progress: Report | None = None,
 ) -> Steps[r.Deployment]:
-    """Deploy a graph, a .lmg file, a model folder or `hf:ORG/NAME`. A repeat changes nothing."""
+    """Deploy a graph, or anything that `luminal.load` takes. A repeat changes nothing.
+
+    `samples` are real inputs, on which the precision "fast" judges its error.
+    """
     if wait not in get_args(Wait):
         raise InputError(f"Cannot wait for {wait!r}; use one of {', '.join(get_args(Wait))}.")
     report = progress or (lambda _: None)
@@ -48,8 +55,9 @@ def deploy(
     with tempfile.TemporaryDirectory(prefix="luminal-") as scratch:
         file = yield from blocking(partial(_as_file, source, Path(scratch), report))
         graph = yield from _upload(file, report)
+        samples_id = (yield from _upload_samples(samples, Path(scratch))) if samples else None
     name = _default_name(graph, source) if name is None else name
-    wanted = wanted.model_copy(update={"name": name, "graph": graph.id})
+    wanted = wanted.model_copy(update={"name": name, "graph": graph.id, "samples": samples_id})
     deployment = yield from fetch(r.Deployment, "POST", "/api/deployments", wanted)
     awaited = {"optimized": ("compiling", "optimizing"), "live": ("compiling",), "none": ()}[wait]
     while deployment.state in awaited:
@@ -91,6 +99,13 @@ def _upload(file: Path, report: Report) -> Steps[r.StoredGraph]:
     headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
     upload = Call("POST", "/api/graphs", headers=headers, content=_chunks(file, size, report))
     return parse(r.StoredGraph, (yield from send(upload)))
+
+
+def _upload_samples(samples: Sequence[Mapping[str, ArrayLike]], scratch: Path) -> Steps[str]:
+    file = scratch / "samples.safetensors"
+    yield partial(write_samples, file, samples)
+    upload = Call("POST", "/api/samples", content=(yield from blocking(file.read_bytes)))
+    return parse(r.StoredSamples, (yield from send(upload))).id
 
 
 def _sha256(file: Path) -> str:

@@ -91,6 +91,11 @@ def model(name: str) -> Steps[r.Deployment]:
     return fetch(r.Deployment, "GET", f"/api/deployments/{segment(name)}")
 
 
+def explain(name: str) -> Steps[r.Explanation]:
+    """What the compiler chose for NAME or NAME@VERSION, and why."""
+    return fetch(r.Explanation, "GET", f"/api/deployments/{segment(name)}/explanation")
+
+
 def receipt(request_id: str, *, org: str | None = None) -> Steps[r.Receipt]:
     return fetch(r.Receipt, "GET", f"/api/requests/{segment(request_id)}", org=org)
 

@@ -1,7 +1,7 @@
 """The JSON of the control plane. The gateway and the client share these definitions."""
 
 from datetime import datetime
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -93,12 +93,19 @@ class StoredGraph(Record):
     not_batched_because: str | None
 
 
+class StoredSamples(Record):
+    id: str = Field(description="The SHA-256 of the file.")
+
+
 class NewDeployment(Order):
     name: str
     graph: str
     device: str | None = None
     budget: float = Field(60, ge=0, allow_inf_nan=False, description="Seconds of search.")
     precision: Precision = "exact"
+    samples: str | None = Field(
+        None, pattern=r"^[0-9a-f]{64}$", description="An id from POST /api/samples."
+    )
     replace: bool = False
 
 
@@ -143,6 +150,14 @@ class Deployment(Record):
     @property
     def reference(self) -> str:
         return f"{self.name}@{self.version}"
+
+
+class Explanation(Record):
+    """What the compiler chose for an artifact, in three forms."""
+
+    text: str
+    html: str
+    report: dict[str, Any]
 
 
 class Classified(Record):

@@ -92,7 +92,7 @@ def _choose_sizes(
     for name in given.keys() - set(names):
         raise InputError(f"The graph has no dynamic size {name!r}; it has {names or 'none'}.")
     typical = {name: 1 if name in (batch_axis, "batch") else _TYPICAL_SIZE for name in names}
-    chosen = samples.fit_sizes(program, typical | dict(given))
-    if any(chosen[name] != size for name, size in given.items()):
-        raise InputError(f"The graph cannot take {dict(given)}; the nearest it takes is {chosen}.")
-    return chosen
+    for wanted in (typical | dict(given), given):  # A typical size gives way to a given one.
+        if given.items() <= (chosen := samples.fit_sizes(program, wanted)).items():
+            return chosen
+    raise InputError(f"The graph cannot take {dict(given)}; the nearest it takes is {chosen}.")

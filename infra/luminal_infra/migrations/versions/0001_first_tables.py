@@ -70,6 +70,7 @@ def _create_deployments() -> None:
         _required("graph_id", sa.Text),
         _required("device", sa.Text),
         _required("precision", sa.Text),
+        sa.Column("samples", sa.Text),
         sa.Column("artifact", sa.Text),
         sa.Column("timing", sa.JSON),
         _required("created_at", sa.DateTime),

@@ -1,0 +1,30 @@
+"""Each example, run as its reader would run it."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def run(platform, folder, example, *arguments):
+    variables = {"FOLDER": str(folder), "EXAMPLE": str(EXAMPLES / example)}
+    done = platform.shell(f'cd "$FOLDER"; python "$EXAMPLE" {" ".join(arguments)}', **variables)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("example", "shape"), [("pytorch_module.py", "(5, 100, 4)"), ("onnx_file.py", "(2, 11, 384)")]
+)
+def test_an_imported_model_matches_its_framework(platform, tmp_path, example, shape):
+    printed = run(platform, tmp_path, example)
+    assert f"of shape {shape}" in printed
+    assert float(re.search(r"Largest difference from .+: (\S+)", printed)[1]) < 1e-4
+
+
+def test_the_demo_finds_the_right_passage_and_shows_its_charge(platform, tmp_path, minilm):
+    printed = run(platform, tmp_path, "demo.py", "--budget", "0")
+    assert re.search(r"password\?':\n +0\.\d\d +Forgot your login", printed)
+    assert re.search(r"Charge +\$0\.0+[1-9]", printed)
