@@ -1,5 +1,6 @@
 """Graph to artifact: the stages in order."""
 
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -42,13 +43,30 @@ def compile_program(
     lease: Lease = nullcontext,
     stop: Event | None = None,
 ) -> Artifact:
-    """Write a verified artifact to `folder`, which must be new or empty.
+    """Write a verified artifact to `folder`, which must be new or empty. A failure leaves it so.
 
     Setting `stop`, or Ctrl-C, ends the search early with the best schedules so far.
     """
-    started, tell = time.monotonic(), progress or (lambda _: None)
+    folder = _empty(folder)
+    try:
+        return _compile(program, folder, options, progress or (lambda _: None), lease, stop)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(exist_ok=True)
+        raise
+
+
+def _compile(
+    program: Program,
+    folder: Path,
+    options: Options,
+    tell: Callable[[Progress], None],
+    lease: Lease,
+    stop: Event | None,
+) -> Artifact:
+    started = time.monotonic()
     toolchain, threads = Toolchain(runnable()[0], find_compiler()), options.threads or host.cores()
-    folder, fast = _empty(folder), None
+    fast = None
     if options.precision == "fast":
         tell(Progress("choosing formats", 0.0))
         fast = Fast(program, toolchain.target, options)

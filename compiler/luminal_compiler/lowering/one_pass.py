@@ -97,6 +97,7 @@ def _finite(peak: Value, floor: float = float("-inf")) -> Value:
 
 def _ratio(rescale: Rescale, old: Value, new: Value) -> Value:
     """exp(rate · (old - new)), as one exponential: either alone might overflow."""
-    minus_new = apply(Op.MUL, _finite(new, rescale.floor), literal(-1, new.dtype))
-    difference = apply(Op.ADD, _finite(old, rescale.floor), minus_new)
+    highest = literal(new.dtype.finite_range[1], new.dtype)
+    old, new = (apply(Op.MIN, _finite(x, rescale.floor), highest) for x in (old, new))
+    difference = apply(Op.ADD, old, apply(Op.MUL, new, literal(-1, new.dtype)))
     return apply(Op.EXP, apply(Op.MUL, difference, literal(rescale.rate, new.dtype)))

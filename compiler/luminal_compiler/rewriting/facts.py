@@ -63,6 +63,8 @@ def _traits(term: Term) -> Iterator[str]:
         yield "float"
     if term.dtype not in (DType.FLOAT16, DType.BFLOAT16):
         yield "wide"
+    if term.op is Op.FULL and term.arg == term.dtype.finite_range[1]:
+        yield "highest"
     if term.op is Op.CAST and term.dtype.itemsize > term.operands[0].dtype.itemsize:
         yield "widens"
     if term.dtype in (DType.FLOAT32, DType.FLOAT64) and weights.is_plain(term):

@@ -1,0 +1,73 @@
+"""Build a program as the search might, but with every choice drawn at random."""
+
+import random
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from luminal.ir import interpreter
+from luminal_compiler.cpu.target import Target, runnable
+from luminal_compiler.cpu.toolchain import Toolchain, find_compiler
+from luminal_compiler.lowering.partition import Reach
+from luminal_compiler.lowering.plan import Plan
+from luminal_compiler.lowering.planner import Planner, size_names
+from luminal_compiler.rewriting.egraph import RULES
+from luminal_compiler.rewriting.extract import EGraph
+from luminal_compiler.rewriting.naming import name_axes
+from luminal_compiler.rewriting.simplify import simplify
+from luminal_compiler.tiles import Words
+from luminal_compiler.tuning.buckets import choose_buckets
+from luminal_compiler.workshop import Scheduled, Workshop
+from luminal_executors import Model, shared_cpu
+from tests.bounded import assert_close
+
+THREADS = 3
+NATIVE = runnable()[0]
+# The shape of AVX-512 code, with its narrow dot products, on any machine.
+WIDE = replace(runnable()[-1], name="16 portable lanes", lanes=16, registers=32, words=tuple(Words))
+TARGETS = (*runnable(), WIDE)
+
+
+@dataclass
+class Built:
+    folder: Path
+    manifest: dict
+    plan: Plan
+
+    def load(self):
+        return Model(shared_cpu(THREADS), self.folder, self.manifest)
+
+
+def plan(program, *, target=NATIVE, rules=RULES, reach=Reach.BETWEEN_WEIGHTS, extraction=None):
+    """With a seed for `extraction`, any spelling that the e-graph holds instead of the cheapest."""
+    names, bucket = size_names(program), choose_buckets(program)[-1]
+    sizes = {str(new): bucket[old.name] for old, new in names.items()}
+
+    def extract(roots):
+        egraph = EGraph(name_axes(simplify(roots), names), rules)
+        return egraph.cheapest(sizes) if extraction is None else egraph.arbitrary(extraction)
+
+    return Planner(program, extract, sizes, reach, THREADS, target).plan()
+
+
+def build(program, folder, seed, *, target: Target = NATIVE, command=None, flags=(), **planning):
+    rng = random.Random(seed)
+    planned = plan(program, target=target, **{"reach": rng.choice(list(Reach)), **planning})
+    folder.mkdir(exist_ok=True)
+    workshop = Workshop(program, folder, Toolchain(target, command or find_compiler(), flags))
+    workshop.stock([planned])
+    choices = {}
+    for kernel in planned.kernels:
+        space = workshop.space(planned, kernel)
+        space.knobs["shared work"] = (0, 0, 1 << 15)  # Small graphs must meet the threads too.
+        choices[kernel] = tuple(rng.randrange(len(options)) for options in space.knobs.values())
+    return Built(folder, workshop.build([Scheduled(planned, choices)], folder), planned)
+
+
+def assert_matches_interpreter(built, program, calls):
+    model, state = built.load(), {}
+    for inputs in calls:
+        assert_close(model.run(inputs).outputs, interpreter.run(program, inputs, state))
+
+
+def rules_used(planned):
+    return {rule for launch, _ in planned.launches() for rule in launch.rules}

@@ -1,0 +1,100 @@
+"""`precision="fast"`: narrow arithmetic, only within its stated error."""
+
+import numpy as np
+import pytest
+
+import luminal as lm
+from luminal import nn
+from luminal.errors import InputError
+from luminal.ir import interpreter
+from luminal_compiler import explain
+from luminal_compiler.precision.choice import LIMIT, choose_formats
+from luminal_compiler.tiles import Words
+from tests.compiler import graphs
+from tests.compiler.building import NATIVE, WIDE, build
+
+
+def linear():
+    graph = lm.Graph()
+    x = graph.input("x", ("rows", 96))
+    (x @ graphs.weight(graph, 50, 96).mT + graphs.weight(graph, 50)).retrieve("y")
+    return graph.bundle().main, {"x": graphs.normal(13, 96)}
+
+
+def convolution():
+    graph = lm.Graph()
+    x = nn.functional.conv2d(graph.input("x", ("rows", 3, 9, 9)), graphs.weight(graph, 32, 3, 1, 1))
+    y = nn.functional.conv2d(x, graphs.weight(graph, 48, 32, 3, 3), padding=1, stride=2)
+    y.permute(0, 2, 3, 1).retrieve("y")
+    return graph.bundle().main, {"x": graphs.normal(2, 3, 9, 9)}
+
+
+def narrowed(program, formats, inputs):
+    return choose_formats(program, formats, [inputs], [interpreter.run(program, inputs)])
+
+
+def relative(actual, expected):
+    return np.linalg.norm(actual["y"] - expected["y"]) / np.linalg.norm(expected["y"])
+
+
+@pytest.mark.parametrize("make", [linear, convolution])
+@pytest.mark.parametrize(
+    ("target", "words"), [(target, words) for target in (NATIVE, WIDE) for words in target.words]
+)
+def test_a_narrow_contraction_runs_on_words_and_gives_its_graphs_results(
+    make, target, words, tmp_path
+):
+    program, inputs = make()
+    fast, formats = narrowed(program, [words], inputs)
+    built = build(fast, tmp_path, 0, target=target)
+    outputs = built.load().run(inputs).outputs
+    assert formats == {words: 1}
+    assert words in {
+        step.reduce.words for k in built.plan.kernels for step in k.steps if step.reduce
+    }
+    assert relative(outputs, interpreter.run(fast, inputs)) < 2e-4
+    assert 1e-5 < relative(outputs, interpreter.run(program, inputs)) < LIMIT
+
+
+def test_an_outlier_in_the_samples_keeps_a_contraction_out_of_int8():
+    graph, data = lm.Graph(), graphs.normal(50, 96)
+    data[:, 0] = 0
+    (graph.input("x", (8, 96)) @ graph.constant(data).mT).retrieve("y")
+    program, x = graph.bundle().main, graphs.normal(8, 96)
+    assert narrowed(program, [Words.BF16, Words.INT8], {"x": x})[1] == {"int8": 1}
+    x[:, 0] = 500
+    assert narrowed(program, [Words.BF16, Words.INT8], {"x": x})[1] == {"bf16": 1}
+
+
+def test_a_result_that_cancels_stays_exact():
+    graph, data = lm.Graph(), graphs.normal(50, 96)
+    x = graph.input("x", (8, 96))
+    (
+        x @ graph.constant(data).mT
+        - x @ graph.constant(data + graphs.normal(50, 96, seed=1) / 9000).mT
+    ).retrieve("y")
+    program = graph.bundle().main
+    assert narrowed(program, list(Words), {"x": graphs.normal(8, 96)}) == (program, {})
+
+
+def test_the_largest_operands_cannot_overflow_the_sum():
+    graph = lm.Graph()
+    (graph.input("x", (1, 4096)) @ graph.constant(np.ones((4096, 16), np.float32))).retrieve("y")
+    inputs = {"x": np.ones((1, 4096), np.float32)}
+    fast, formats = narrowed(graph.bundle().main, [Words.INT16], inputs)
+    assert formats == {"int16": 1}
+    np.testing.assert_allclose(interpreter.run(fast, inputs)["y"], 4096, rtol=1e-5)
+
+
+def test_the_report_gives_the_error_on_the_users_samples():
+    graph, inputs = graphs.feed_forward(), {"x": graphs.normal(9, 96)}
+    model = lm.compile(graph, budget=0, precision="fast", samples=[inputs])
+    report = explain(model.folder).report.fast
+    assert bool(report.formats) == bool(NATIVE.words)
+    measured = relative(model(inputs), interpreter.run(graph.bundle().main, inputs))
+    assert report.error == pytest.approx(measured, abs=1e-5)
+
+
+def test_a_sample_of_the_wrong_shape_is_refused():
+    with pytest.raises(InputError, match=r"sample does not fit.*\[9, 95\]"):
+        lm.compile(graphs.feed_forward(), precision="fast", samples=[{"x": graphs.normal(9, 95)}])
