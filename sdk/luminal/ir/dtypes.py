@@ -70,7 +70,7 @@ class DType(StrEnum):
     def finite_range(self) -> tuple[Scalar, Scalar]:
         """The lowest and the highest finite value."""
         if self.is_float:
-            highest = float(ml_dtypes.finfo(self.numpy).max)
+            highest = float(ml_dtypes.finfo(self.numpy).max)  # type: ignore[no-untyped-call]
             return -highest, highest
         if self.is_integer:
             return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from luminal.errors import DTypeError, GraphError, ShapeError
 from luminal.ir import dims
-from luminal.ir.dims import LARGEST_DIM, Dim, Expr, Shape
+from luminal.ir.dims import LARGEST_DIM, Dim, Expr, Name, Shape
 from luminal.ir.dtypes import Array, DType, Scalar
 from luminal.ir.node import Loop, Node, Weight, intern, toposort
 from luminal.ir.ops import ELEMENTWISE, REDUCTIONS, Op
@@ -58,7 +58,14 @@ def iota(count: Dim, start: Dim = 0, step: int = 1, dtype: DType = DType.INT64) 
 
 def reshape(x: Node, shape: Shape) -> Node:
     """The same elements in row-major order."""
-    return x if shape == x.shape else _node(Op.RESHAPE, (x,), shape, x.dtype)
+    if shape == x.shape:
+        return x
+    node = _node(Op.RESHAPE, (x,), shape, x.dtype)
+    excess = node.size - x.size
+    plain = all(isinstance(factor, Name) for factor in dims.factors(excess))
+    if plain and len({c > 0 for _, c in dims.terms(excess)}) == 1:  # Only 0 elements would fit.
+        raise ShapeError(f"Invalid shape: {list(x.shape)} cannot be reshaped to {list(shape)}.")
+    return node
 
 
 def permute(x: Node, order: Sequence[int]) -> Node:

@@ -100,12 +100,20 @@ def _add_product(a: Array, b: Array, total: Array, axes: tuple[int, ...]) -> Non
         return ordered.astype(total.dtype, copy=False).reshape(shape)
 
     left, right = matrices(a, rows, columns), matrices(b, columns, rows)
-    if np.isfinite(left).all() and np.isfinite(right).all():
+    if total.dtype.kind in "iu" and _magnitude(left) * _magnitude(right) * left.shape[2] < 2**53:
+        # NumPy has no fast product of integers, and floats hold these sums exactly.
+        exact = left.astype(np.float64) @ right.astype(np.float64).swapaxes(1, 2)
+        product = exact.astype(np.int64).astype(total.dtype)
+    elif np.isfinite(left).all() and np.isfinite(right).all():
         product = left @ right.swapaxes(1, 2)
     else:  # A BLAS may skip zeros, but 0 * inf is NaN.
         product = np.einsum("bmk,bnk->bmn", left, right)
     target = total.transpose(*batch, *rows, *columns, *axes)
     target += product.reshape(target.shape)
+
+
+def _magnitude(x: Array) -> int:
+    return max(-int(x.min()), int(x.max()))
 
 
 def _take(x: Array | Deferred, block: Block) -> Array:

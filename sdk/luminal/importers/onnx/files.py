@@ -6,12 +6,12 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, SparseTensorProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
 from luminal.errors import FormatError, UnsupportedError
 from luminal.ir.dtypes import Array, DType
 
-_DTYPES = {helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
+_DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -21,6 +21,11 @@ def dtype_of(code: int) -> DType:
         name = TensorProto.DataType.Name(code).lower() if listed else code
         raise UnsupportedError(f"Luminal has no element type {name}.")
     return _DTYPES[code]
+
+
+def weights_of(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto]:
+    sparse = {x.values.name: x for x in graph.sparse_initializer}
+    return {**{x.name: x for x in graph.initializer}, **sparse}
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Source:
         name = tensor.values.name if isinstance(tensor, SparseTensorProto) else tensor.name
         try:
             data = self._data(tensor)
-        except (ValueError, IndexError) as error:
+        except (IndexError, MemoryError, TypeError, ValueError) as error:
             raise self.fault(f"the data of tensor {name!r} does not fit it ({error})") from None
         data.flags.writeable = False
         return data

@@ -124,14 +124,22 @@ def _evaluate(node: Node) -> Array | None:
             return None
         start, step = node.arg
         return np.array([start + step * i for i in range(dims.bounds(node.size)[1])], object)
-    moves = node.op in VIEWS - {Op.WINDOW} or (node.op is Op.GATHER and not any(symbolic[1:]))
-    if moves or not any(symbolic):
+    if not any(symbolic[_moved_operands(node) :]):
+        if node.op is Op.SCATTER and any(symbolic):
+            operands[0] = operands[0].astype(object)
         given = dict(zip(node.sources, operands, strict=True))
         return _plain(interpreter.evaluate([node], given, {})[0], node.dtype)
     try:
         return _plain(_compute(node, operands), node.dtype)
     except symbols.UnknownError:
         return None
+
+
+def _moved_operands(node: Node) -> int:
+    """How many of the first operands are only copied, which the interpreter can do to objects."""
+    if node.op is Op.SCATTER:
+        return 2 if node.arg is None else 0
+    return node.op is Op.GATHER or node.op in VIEWS - {Op.WINDOW}
 
 
 def _compute(node: Node, operands: Sequence[Array]) -> Array:

@@ -7,7 +7,7 @@ from onnx import ValueInfoProto
 from luminal.errors import DTypeError, GraphError, UnsupportedError
 from luminal.graph import Graph
 from luminal.importers.obstacles import Obstacles
-from luminal.importers.onnx.files import Source, dtype_of
+from luminal.importers.onnx.files import Source, dtype_of, weights_of
 from luminal.importers.onnx.matching import SameSize
 from luminal.importers.onnx.scope import Scope
 from luminal.ir import dims
@@ -19,7 +19,7 @@ def import_model(
     source: Source, limits: Mapping[str, int | tuple[int, int]], constants: Mapping[str, object]
 ) -> Graph:
     main = source.proto.graph
-    weights = {x.name for x in main.initializer} | {x.values.name for x in main.sparse_initializer}
+    weights = weights_of(main)  # Older models list them as inputs too.
     declared = [x for x in main.input if x.name not in weights or x.name in constants]
     free = [size for x in declared for size in _declared_shape(x) if isinstance(size, str)]
     _check_names("input", constants, [x.name for x in declared])

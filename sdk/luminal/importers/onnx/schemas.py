@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, defs, helper
 from onnx.defs import OpSchema
@@ -45,7 +45,7 @@ def find_schema(domain: str, operator: str, opset: int) -> OpSchema | None:
     return schema
 
 
-def has_body(schema: OpSchema) -> bool:
+def has_body(schema: Any) -> bool:  # ONNX's type stubs leave out what concerns functions.
     return bool(schema.function_opset_versions or schema.context_dependent_function_opset_versions)
 
 
@@ -56,7 +56,7 @@ def check_node(node: NodeProto, schema: OpSchema, inputs: Sequence[Value | None]
         raise GraphError(f"It cannot have {len(node.output)} outputs.")
     declared, given = schema.attributes, {x.name: x.type for x in node.attribute}
     for name, kind in given.items():
-        if name not in declared or declared[name].type.value != kind:
+        if name not in declared or declared[name].type != OpSchema.AttrType(kind):
             raise GraphError(f"It has no attribute {name!r} of that type in this opset.")
     for name, attribute in declared.items():
         if attribute.required and name not in given:
@@ -73,8 +73,7 @@ def _check_inputs(schema: OpSchema, inputs: Sequence[Value | None]) -> None:
             if formal.option != OpSchema.FormalParameterOption.Optional:
                 raise GraphError(f"Its input {formal.name!r} is missing.")
         elif not any(
-            kind.startswith(("seq" if isinstance(value, list) else "tensor"))
-            for kind in formal.types
+            kind.startswith("seq" if isinstance(value, list) else "tensor") for kind in formal.types
         ):
             raise DTypeError(f"Its input {formal.name!r} confuses a tensor with a sequence.")
         elif isinstance(value, Tensor) and formal.is_homogeneous:
@@ -84,7 +83,7 @@ def _check_inputs(schema: OpSchema, inputs: Sequence[Value | None]) -> None:
 
 
 def body_of(
-    node: NodeProto, schema: OpSchema, opset: int, inputs: Sequence[Value | None]
+    node: NodeProto, schema: Any, opset: int, inputs: Sequence[Value | None]
 ) -> FunctionProto:
     """The standard's definition of `node` in simpler operators."""
 

@@ -16,7 +16,7 @@ from luminal.errors import FormatError, GraphError, LuminalError, UnsupportedErr
 from luminal.graph import Graph
 from luminal.importers.obstacles import Obstacles
 from luminal.importers.onnx import schemas
-from luminal.importers.onnx.files import Source
+from luminal.importers.onnx.files import Source, weights_of
 from luminal.importers.onnx.folding import NotFixedError, folded
 from luminal.importers.onnx.operators import Body, find_lowering, why_not
 from luminal.importers.onnx.schemas import Value, domain_of, subgraphs
@@ -55,8 +55,7 @@ class Scope:
         scope = replace(self, values=self.values.new_child(dict(inputs)))
         outputs = [x.name for x in body.output]
         read = {*outputs, *(name for node in body.node for name in _reads(node))}
-        weights = [(x.name, x) for x in body.initializer]
-        for name, weight in (*weights, *((x.values.name, x) for x in body.sparse_initializer)):
+        for name, weight in weights_of(body).items():
             if name in read and name not in inputs:
                 scope.values[name] = None
                 try:
@@ -106,7 +105,7 @@ class Scope:
         # What a schema cannot check, such as the length of a list, fails within the lowering.
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             reason = f"Its inputs or attributes are not valid ({error})."
-        operator = ".".join(filter(None, (domain_of(node.domain), str(node.op_type))))
+        operator = ".".join(filter(None, map(str, (domain_of(node.domain), node.op_type))))
         self.obstacles.add(operator, " in ".join((place, *self.within)), reason)
         return []
 
@@ -141,7 +140,7 @@ class Scope:
         domain = domain_of(node.domain)
         schema = schemas.find_schema(domain, node.op_type, self.opsets.get(domain, 0))
         if schema is None or not (find_lowering(schema) or schemas.has_body(schema)):
-            raise UnsupportedError(why_not(node.op_type))
+            raise UnsupportedError(why_not(domain, node.op_type))
         return schema
 
     def _call(
@@ -215,7 +214,7 @@ def _reads(node: NodeProto) -> Iterator[str]:
     """The names that `node` takes from around it, within its subgraphs too."""
     yield from node.input
     for _, body in subgraphs(node):
-        own = {x.name for x in (*body.input, *body.initializer)}
+        own = {x.name for x in body.input} | weights_of(body).keys()
         own.update(name for inner in body.node for name in inner.output)
         used = (*(x.name for x in body.output), *(n for inner in body.node for n in _reads(inner)))
         yield from (name for name in used if name not in own)

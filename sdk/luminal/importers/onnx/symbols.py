@@ -19,6 +19,7 @@ from luminal.ir.dtypes import DType, Scalar
 from luminal.ir.ops import Op
 
 _FINEST = 1 << 10  # A product with a finer fraction, such as 0.7, depends on how floats round.
+_LONGEST = 1000  # Characters. An expression can double with each node.
 _HOLD_SIZES = (DType.INT32, DType.INT64, DType.FLOAT32, DType.FLOAT64)
 
 
@@ -53,6 +54,8 @@ def function(op: Op, given: DType, result: DType) -> Callable[..., Element]:
         if result not in (*_HOLD_SIZES, DType.BOOL):
             raise UnknownError
         ratios = list(map(_ratio, operands))
+        if any(len(str(ratio.top)) > _LONGEST for ratio in ratios):
+            raise UnknownError
         if op is Op.CAST:
             return _cast(ratios[0], result)
         if given.is_float:
@@ -102,8 +105,8 @@ def _on_floats(op: Op, operands: list[Ratio]) -> Ratio:
         case Op.FLOOR, [a]:
             return Ratio(a.top // a.bottom)
         case Op.ADD | Op.MAX | Op.MIN | Op.LESS_THAN | Op.EQUAL, [a, b]:
-            top = _on_integers(op, [a.top * b.bottom, b.top * a.bottom], False)
-            return Ratio(top, 1 if op in (Op.LESS_THAN, Op.EQUAL) else a.bottom * b.bottom)
+            scaled = _on_integers(op, [a.top * b.bottom, b.top * a.bottom], are_bools=False)
+            return Ratio(scaled, 1 if op in (Op.LESS_THAN, Op.EQUAL) else a.bottom * b.bottom)
     raise UnknownError
 
 

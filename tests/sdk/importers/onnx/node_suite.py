@@ -4,6 +4,7 @@ Run every case through compiled code with `python -m tests.sdk.importers.onnx.no
 """
 
 import argparse
+import copy
 import re
 import sys
 import traceback
@@ -18,7 +19,6 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import luminal as lm
-from luminal.importers.onnx import from_onnx
 from luminal.ir import interpreter
 
 # The inputs, by position, that give a shape or an axis. No other is ever bound as a constant.
@@ -55,8 +55,16 @@ SHAPE_INPUTS = {
 NOT_PLAIN = {
     "control flow": "If Loop Scan",
     "random": "Bernoulli RandomUniformLike",
+    "optional values": "OptionalGetElement OptionalHasElement",
     "shapes that depend on data": "Compress ImageDecoder NonMaxSuppression NonZero Unique",
     "training": "Adagrad Adam Gradient Momentum",
+}
+
+# The expected outputs of these hold the rounding errors of the NumPy code that made them.
+LOOSER = {
+    "test_attention_4d_causal_fp16": {"rtol": 2**-9},  # Its softmax is summed in float16.
+    "test_dft_inverse": {"atol": 1e-6},  # It has 1.9e-7 where the exact result is 0.
+    "test_dft_inverse_opset19": {"atol": 1e-6},
 }
 
 
@@ -114,11 +122,22 @@ def _array(value):
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
-def refusal(case, *, compiled):
+def _with_dynamic_sizes(model):
+    """Every size above 1 gets a name, and equal sizes get the same one."""
+    model = copy.deepcopy(model)
+    for x in model.graph.input:
+        for size in x.type.tensor_type.shape.dim:
+            if size.dim_value > 1:
+                size.dim_param = f"n{size.dim_value}"
+    return model
+
+
+def refusal(case, *, compiled, dynamic=False):
     """Why the case is refused, or None if it passes. A wrong result is an AssertionError."""
     constants = {name: case.inputs[name] for name in case.shape_inputs}
+    model = _with_dynamic_sizes(case.model) if dynamic else case.model
     try:
-        graph = from_onnx(case.model, constants=constants)
+        graph = lm.from_onnx(model, constants=constants)
     except lm.UnsupportedError as error:
         return str(error)
     inputs = {name: value for name, value in case.inputs.items() if name not in constants}
@@ -132,7 +151,8 @@ def refusal(case, *, compiled):
             # ONNX's own runner allows bfloat16 this much.
             rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
             wide = (x.astype(np.float64) for x in (actual, expected))
-            np.testing.assert_allclose(*wide, rtol=rtol, atol=case.atol, err_msg=name)
+            tolerances = {"rtol": rtol, "atol": case.atol} | LOOSER.get(case.written_out, {})
+            np.testing.assert_allclose(*wide, **tolerances, err_msg=name)
         else:
             np.testing.assert_array_equal(actual, expected, err_msg=name)
     return None

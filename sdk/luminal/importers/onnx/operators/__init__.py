@@ -6,11 +6,13 @@ An operator that is not here is lowered through the function body that ONNX defi
 from luminal.importers.onnx.operators import (  # noqa: F401 (Importing one registers it.)
     activations,
     arithmetic,
+    constants,
     control,
     convolution,
     indexing,
     matrices,
     norms,
+    padding,
     quantization,
     recurrent,
     reductions,

@@ -7,7 +7,7 @@ from functools import reduce
 from luminal.errors import UnsupportedError
 from luminal.importers.onnx.files import dtype_of
 from luminal.importers.onnx.folding import fixed
-from luminal.importers.onnx.matching import aligned
+from luminal.importers.onnx.matching import aligned, common_shape
 from luminal.importers.onnx.operators.registry import choose, lowers
 from luminal.ir.dtypes import DType
 from luminal.ir.ops import Op
@@ -108,8 +108,10 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     """The result has the dtype of the base, whatever that of the exponent is."""
     base, exponent = aligned(base, exponent)
-    if base.dtype.is_float and exponent.shape == () and (value := fixed(exponent)) is not None:
-        return base ** float(value)  # A square is then a product.
+    value = fixed(exponent) if exponent.numel() == 1 else None
+    if value is not None and (base.dtype.is_float or (exponent.dtype.is_integer and value >= 0)):
+        number = float(value.item()) if base.dtype.is_float else value.item()
+        return (base**number).expand(common_shape(base.shape, exponent.shape))
     if base.dtype is exponent.dtype:
         return base**exponent
     common = DType.FLOAT64 if base.dtype.is_float or exponent.dtype.is_float else DType.INT64

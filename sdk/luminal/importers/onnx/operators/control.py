@@ -1,11 +1,11 @@
-"""Branches and loops. A graph is static, so what data decides is computed both ways and selected."""
+"""Branches and loops. What data decides is computed both ways, and then selected."""
 
 from collections.abc import Sequence
 
 from luminal.errors import ShapeError, UnsupportedError
 from luminal.graph import Graph
 from luminal.importers.onnx import folding
-from luminal.importers.onnx.matching import matched
+from luminal.importers.onnx.matching import SameSize, matched
 from luminal.importers.onnx.operators.registry import Body, lowers
 from luminal.importers.onnx.schemas import Value
 from luminal.ir import dims
@@ -25,7 +25,11 @@ _MOST_WRITTEN_OUT = 256
 def branch(condition: Tensor, *, then_branch: Body, else_branch: Body) -> tuple[Value, ...]:
     if (taken := _decided(condition)) is not None:
         return tuple(then_branch() if taken else else_branch())
-    return tuple(_selected(condition, then_branch(), else_branch()))
+    try:
+        return tuple(_selected(condition, then_branch(), else_branch()))
+    except SameSize as found:  # What one side needs of a size does not hold on the other.
+        name = min(found.options, key=str)
+        raise ShapeError(f"One side needs {name} to be {found.options[name]}; fix it.") from None
 
 
 @lowers("Loop")

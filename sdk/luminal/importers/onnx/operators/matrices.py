@@ -3,6 +3,7 @@
 from luminal.errors import UnsupportedError
 from luminal.importers.onnx.matching import common_shape, fitted, matched
 from luminal.importers.onnx.operators.registry import lowers
+from luminal.ir.dims import Dim
 from luminal.tensor.arithmetic import where
 from luminal.tensor.contraction import einsum
 from luminal.tensor.joining import positions
@@ -45,7 +46,16 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
 
 @lowers("Einsum")
 def contraction(*operands: Tensor, equation: str) -> Tensor:
-    return einsum(equation, *operands)
+    terms = equation.replace(" ", "").partition("->")[0].split(",")
+    sizes: dict[str, Dim] = {}
+    agreed = []
+    for term, x in zip(terms, operands, strict=True):
+        head, _, tail = term.partition("...")
+        for axis, letter in (*enumerate(head), *enumerate(tail, -len(tail))):
+            if x.size(axis) != 1:
+                x = matched(x, axis, sizes.setdefault(letter, x.size(axis)))
+        agreed.append(x)
+    return einsum(equation, *agreed)
 
 
 @lowers("Det")

@@ -1,4 +1,4 @@
-"""Normalisation. ONNX's own bodies find a variance as E[x²] − E[x]², which cancels; these do not."""
+"""Normalisation. ONNX's own bodies find a variance as E[x²] − E[x]², which cancels."""
 
 from collections.abc import Sequence
 

@@ -185,7 +185,7 @@ def _sweep(
         following = step(read(given, [0], [time]), *states)
         if lengths is None:
             return [*following, following[0]]
-        pairs = zip((*following, following[0]), (*states, 0), strict=True)
+        pairs = zip((*following, following[0]), (*states, given.new_zeros(())), strict=True)
         return [where(time < lengths, new, old) for new, old in pairs]
 
     *last, outputs = given.graph.scan(count, body, *states)

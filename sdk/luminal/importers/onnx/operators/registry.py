@@ -47,8 +47,9 @@ class Lowering:
         graph: Graph,
         outputs: int,
     ) -> tuple[Value, ...]:
-        for name in attributes.keys() - self.parameters if "options" not in self.parameters else ():
-            raise UnsupportedError(f"Its attribute {name!r} is not supported.")
+        unknown = attributes.keys() - self.parameters
+        if unknown and "options" not in self.parameters:
+            raise UnsupportedError(f"Its attribute {min(unknown)!r} is not supported.")
         offered = {"graph": graph, "outputs": outputs}
         asked = {name: value for name, value in offered.items() if name in self.parameters}
         result = self.function(*inputs, **attributes, **asked)
@@ -75,7 +76,9 @@ def find_lowering(schema: OpSchema) -> Lowering | None:
     return max(fitting, key=lambda lowering: lowering.since, default=None)
 
 
-def why_not(operator: str) -> str:
+def why_not(domain: str, operator: str) -> str:
+    if domain == "com.microsoft":
+        return "It is ONNX Runtime's own; use the model as it was before that optimised it."
     found = (reason for reason, operators in _REASONS.items() if operator in operators.split())
     return next(found, "Luminal has no such operator.")
 

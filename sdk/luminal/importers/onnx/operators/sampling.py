@@ -62,7 +62,7 @@ def grid_sample(
     padding_mode: str = "zeros",
 ) -> Tensor:
     neighbours = choose("mode", mode.removeprefix("bi"), _MODES)
-    wide = x.to(wide_type(float_type(x.dtype)))
+    wide, grid = x.to(wide_type(float_type(x.dtype))), matched(grid, -1, x.ndim - 2)
     grid, margin = matched(grid, 0, x.size(0)).to(wide.dtype), 0 if align_corners else 0.5
 
     def confined(place: Tensor, size: Dim) -> Tensor:

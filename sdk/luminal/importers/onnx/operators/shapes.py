@@ -1,84 +1,24 @@
-"""Constants, shapes as data, and operators that only move elements."""
+"""Operators that only move elements."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 from luminal.errors import GraphError, ShapeError, UnsupportedError
-from luminal.graph import Graph
 from luminal.importers.onnx import folding
-from luminal.importers.onnx.files import dtype_of
 from luminal.importers.onnx.matching import common_shape, fitted, matched, simplest
 from luminal.importers.onnx.operators.registry import choose, lowers
 from luminal.importers.onnx.schemas import Value
 from luminal.ir import dims
 from luminal.ir.dims import Dim
-from luminal.ir.dtypes import DType
 from luminal.ir.node import Node
-from luminal.tensor.arithmetic import where
-from luminal.tensor.joining import cat, pad_axis, positions
-from luminal.tensor.promotion import wide_type
-from luminal.tensor.shapes import axes_of, axis_of
+from luminal.tensor.joining import cat
+from luminal.tensor.shapes import axis_of
 from luminal.tensor.tensor import Tensor
 
 Listed: TypeAlias = Tensor | Sequence[int]
 
 _columns: WeakKeyDictionary[Node, list[Node]] = WeakKeyDictionary()
-
-
-@lowers("Constant")
-def constant(
-    *,
-    graph: Graph,
-    value: Tensor | None = None,
-    sparse_value: Tensor | None = None,
-    value_float: float | None = None,
-    value_floats: Sequence[float] | None = None,
-    value_int: int | None = None,
-    value_ints: Sequence[int] | None = None,
-) -> Tensor:
-    for tensor in (value, sparse_value):
-        if tensor is not None:
-            return tensor
-    for number in (value_float, value_floats):
-        if number is not None:
-            return graph.constant(number, DType.FLOAT32)
-    if value_int is None and value_ints is None:
-        raise GraphError("It has no value.")
-    return graph.constant(value_ints if value_int is None else value_int, DType.INT64)
-
-
-@lowers("ConstantOfShape")
-def constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
-    element = shape.graph.zeros(()) if value is None else folding.folded(value.reshape(()))
-    return element.expand(folding.sizes(shape))
-
-
-@lowers("Range")
-def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    graph, dtype = start.graph, start.dtype
-    if not dtype.is_float:
-        ends = map(folding.size, (start, limit))
-        return graph.arange(*ends, step=folding.integer(delta), dtype=dtype)
-    wide = dtype if wide_type(dtype) is dtype else dtype_of(stash_type)
-    start, limit, delta = (x.reshape(()).to(wide) for x in (start, limit, delta))
-    count = dims.maximum(folding.size(((limit.double() - start) / delta).ceil()), 0)
-    return (graph.arange(count, dtype=wide) * delta + start).to(dtype)
-
-
-@lowers("EyeLike")
-def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
-    return (positions(x, 0) + k == positions(x, 1)).to(dtype_of(dtype) if dtype else x.dtype)
-
-
-@lowers("Shape")
-def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return folding.from_sizes(x.graph, x.shape[start:end])
-
-
-@lowers("Size")
-def size_of(x: Tensor) -> Tensor:
-    return x.graph.full((), x.numel(), DType.INT64)
 
 
 @lowers("Identity")
@@ -202,57 +142,6 @@ def _bound(bound: Dim, size: Dim) -> Dim:
     if isinstance(bound, int) and abs(bound) >= dims.LARGEST_DIM:
         return size if bound > 0 else -size - 1
     return bound
-
-
-@lowers("Pad")
-def pad(
-    x: Tensor,
-    pads: Listed,
-    value: Tensor | float | None = None,
-    axes: Listed | None = None,
-    *,
-    mode: str = "constant",
-) -> Tensor:
-    amounts = folding.sizes(pads)
-    listed = axes_of(x.shape, None if axes is None else folding.integers(axes))
-    sides = zip(listed, amounts[: len(listed)], amounts[len(listed) :], strict=True)
-    filler = value.reshape(()) if isinstance(value, Tensor) else x.new_full((), value or 0)
-    for axis, before, after in sides:
-        if (before, after) != (0, 0):
-            x = (
-                _filled(x, axis, before, after, filler)
-                if mode == "constant"
-                else _continued(x, axis, before, after, mode)
-            )
-    return x
-
-
-def _filled(x: Tensor, axis: int, before: Dim, after: Dim, filler: Tensor) -> Tensor:
-    if (value := folding.fixed(filler)) is not None:
-        return pad_axis(x, axis, before, after, value.item())
-    padded = pad_axis(x, axis, before, after)
-    place = positions(padded, axis) - before
-    return where((place >= 0) & (place < x.shape[axis]), padded, filler)
-
-
-def _continued(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -> Tensor:
-    """Negative amounts cut first. Unlike PyTorch's, a reflection may be longer than the axis."""
-    x = pad_axis(x, axis, dims.minimum(before, 0), dims.minimum(after, 0))
-    last = x.shape[axis] - 1
-    place = x.graph.arange(-dims.maximum(before, 0), last + 1 + dims.maximum(after, 0))
-    sources = {
-        "edge": place.clamp(0, last),
-        "reflect": last - (place.abs().fmod(2 * last) - last).abs(),
-        "wrap": place % (last + 1),
-    }
-    return x.index_select(axis, choose("mode", mode, sources))
-
-
-@lowers("Trilu")
-def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
-    rows, columns = (positions(x, axis_of(x.shape, axis)) for axis in (-2, -1))
-    diagonal = rows if k is None else rows + k.reshape(())
-    return x.masked_fill(columns < diagonal if upper else columns > diagonal, 0)
 
 
 @lowers("DepthToSpace")
