@@ -5,7 +5,7 @@ PINS := pyproject.toml constraints.txt
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint test-long bench pins
+.PHONY: demo test lint test-long test-onnx bench pins
 
 demo: $(VENV)/.server
 	$(VENV)/bin/python examples/demo.py
@@ -22,6 +22,9 @@ lint: $(VENV)/.dev
 test-long: $(VENV)/.dev
 	$(VENV)/bin/pytest -m long
 
+test-onnx: $(VENV)/.dev
+	$(VENV)/bin/python -m tests.sdk.importers.onnx.node_suite
+
 bench: $(VENV)/.bench
 	$(VENV)/bin/python -m tests.benchmarks
 
@@ -34,7 +37,7 @@ $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.server: $(PINS) | $(VENV)/bin/pip
-	$(INSTALL) --editable '.[server]'
+	$(INSTALL) --editable '.[server,onnx]'
 	@touch $@
 
 $(VENV)/.dev: $(PINS) | $(VENV)/bin/pip

@@ -33,7 +33,7 @@ def usage(
     org: Org = None,
     as_json: Json = False,
 ) -> None:
-    """Show requests, execution time and charges, by default of this month."""
+    """Show the use and the charges of this month, or of a period."""
     from luminal.client import Client
 
     with Client() as client:

@@ -37,7 +37,7 @@ def export(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Turn a model into a .lmg file: its graph, its weights and its tokenizer."""
+    """Write a model's graph, weights and tokenizer to a .lmg file."""
     from luminal import lmg
     from luminal.ir.signature import describe
     from luminal.sources import load_bundle
@@ -65,7 +65,7 @@ def inspect(
     output: Page = None,
     as_json: Json = False,
 ) -> None:
-    """Show a graph's signature, parameters, arithmetic and memory, and whether it batches."""
+    """Show a graph's signature, size and cost, or draw it."""
     sizes = dict(map(_size, size or ()))
     from luminal import inspection
     from luminal.sources import load_bundle

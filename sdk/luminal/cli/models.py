@@ -47,7 +47,10 @@ def deploy(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Upload, compile, verify and go live. The same deploy again changes nothing."""
+    """Upload a model, compile it, verify it and go live.
+
+    The same deploy again changes nothing.
+    """
     search_seconds, samples = seconds(budget), read_samples(sample, precision)
     from luminal.cli.summary import show_deployment
     from luminal.client import Client

@@ -18,7 +18,7 @@ from luminal.client import operations
 from luminal.client import records as r
 from luminal.client.samples import write_samples
 from luminal.client.steps import ApiError, Call, Steps, blocking, fetch, parse, send
-from luminal.errors import CompileError, InputError
+from luminal.errors import CompileError, InputError, UnsupportedError
 
 if TYPE_CHECKING:
     from luminal import Graph
@@ -51,7 +51,12 @@ def deploy(
     report = progress or (lambda _: None)
     options = {"device": device, "budget": budget, "precision": precision, "replace": replace}
     wanted = operations.order(r.NewDeployment, name="", graph="", **options)
-    yield from operations.status()  # A bad login should show before a long export, not after.
+    # A bad login or device should show before a long export and upload, not after.
+    offered = [pool.device for pool in (yield from operations.status()).pools]
+    if device not in (None, *offered):
+        raise UnsupportedError(
+            f"This platform has no device {device!r}; use one of: {', '.join(offered)}."
+        )
     with tempfile.TemporaryDirectory(prefix="luminal-") as scratch:
         file = yield from blocking(partial(_as_file, source, Path(scratch), report))
         graph = yield from _upload(file, report)
