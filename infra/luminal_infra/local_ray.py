@@ -21,6 +21,14 @@ _QUIET = {
     "RAY_SERVE_LOG_TO_STDERR": "0",
     "RAY_BACKEND_LOG_LEVEL": "warning",
 }
+# A model's threads wait for each other, so whatever takes a core from one of them slows them all.
+_UNOBTRUSIVE = {
+    "RAY_worker_niceness": "0",  # Or every other process would go before an executor.
+    "RAY_enable_metrics_collection": "0",  # Nothing reads Ray's own metrics.
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3",
+    "REPORTER_UPDATE_INTERVAL_MS": "3600000",
+}
 
 
 @contextmanager
@@ -31,7 +39,7 @@ def local_ray(settings: Settings) -> Iterator[None]:
     home.mkdir(exist_ok=True)
     # Without this file in its HOME, a Ray head probes cloud metadata addresses at every start.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ.update(_QUIET, HOME=str(home), PYTHONUSERBASE=_user_packages())
+    os.environ.update(_QUIET | _UNOBTRUSIVE, HOME=str(home), PYTHONUSERBASE=_user_packages())
     import ray
     from ray import serve
 
