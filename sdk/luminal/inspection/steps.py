@@ -141,8 +141,10 @@ def _describe(node: Node, members: Sequence[Node]) -> tuple[Kind, str]:
     if node.op is Op.INPUT:
         return "port", f"input {node.arg}"
     if costs.is_contraction(node):
-        windowed = any(n.op is Op.WINDOW for n in postorder(members[0].sources, _under_view))
-        return "contraction", "convolution" if windowed else "matmul"
+        views = {view.op for view in postorder(members[0].sources, _under_view)}
+        if views.isdisjoint({Op.WINDOW, Op.EXPAND}):
+            return "reduction", "sum of products"
+        return "contraction", "convolution" if Op.WINDOW in views else "matmul"
     if node.op is Op.SCAN:
         return "other", f"scan of {node.arg.count} steps"
     label = ", ".join(dict.fromkeys(member.op.replace("_", " ") for member in members))
