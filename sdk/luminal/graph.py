@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
+import tempfile
+import webbrowser
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -167,6 +169,18 @@ class Graph:
 
     def save(self, path: str | Path) -> None:
         lmg.write(self.bundle(), Path(path))
+
+    def display(self, path: str | Path | None = None) -> Path:
+        """Draw the graph as a web page at `path`, or else in a new file that a browser opens."""
+        from luminal.inspection import html
+
+        page = (
+            Path(tempfile.mkdtemp(prefix="luminal-"), "graph.html") if path is None else Path(path)
+        )
+        page.write_text(html(self.bundle()), "utf-8")
+        if path is None:
+            webbrowser.open(page.as_uri())
+        return page
 
     def compile(self, budget: float = 0, **options: Any) -> None:
         """Compile for `execute`, with the options of `luminal.compile` but no search by default."""

@@ -1,5 +1,6 @@
 """What a SOURCE may be, and which loader reads it."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from luminal import lmg
@@ -12,7 +13,7 @@ from luminal.ir.dtypes import DType
 from luminal.models.storage import with_weights_as
 
 _WEIGHTS = {"f32": DType.FLOAT32, "bf16": DType.BFLOAT16, "f16": DType.FLOAT16}
-_IMPORTERS = {".onnx": from_onnx, ".pt2": from_pt2}
+_IMPORTERS: Mapping[str, Callable[[Path], Graph]] = {".onnx": from_onnx, ".pt2": from_pt2}
 _PICKLES = (".pt", ".pth", ".bin", ".ckpt")
 _KINDS = "a .lmg, .onnx or .pt2 file, a model folder with safetensors weights, or hf:ORG/NAME"
 

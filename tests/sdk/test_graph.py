@@ -36,6 +36,38 @@ def test_a_graph_executes_on_the_data_that_was_last_set():
     assert (c.numpy()[2].tolist(), total.numpy()) == ([-1, -2, -3, -4], -10)
 
 
+def test_a_graph_is_saved_loaded_compiled_and_called_by_name(tmp_path):
+    graph = lm.Graph()
+    x = graph.input("x", ("batch", 2), dtype="float32")
+    (x @ graph.constant(np.eye(2, dtype=np.float32))).softmax(-1).retrieve("y")
+    x.retrieve("again")
+    graph.save(tmp_path / "graph.lmg")
+    model = lm.compile(lm.load(tmp_path / "graph.lmg"), "cpu", 0, precision="exact", threads=2)
+    outputs = model({"x": np.log(np.float32([[1, 3], [2, 2]]))})
+    assert list(outputs) == ["y", "again"]
+    np.testing.assert_allclose(outputs["y"], [[0.25, 0.75], [0.5, 0.5]], 1e-6)
+
+
+def test_display_opens_a_browser_unless_it_is_given_a_path(tmp_path, monkeypatch):
+    opened, graph = [], lm.Graph()
+    monkeypatch.setattr("webbrowser.open", opened.append)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    graph.input("pixels", (2,)).exp().retrieve("y")
+    shown, saved = graph.display(), graph.display(tmp_path / "drawing.html")
+    assert opened == [shown.as_uri()]
+    assert "pixels" in shown.read_text() and shown.read_text() == saved.read_text()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_requirement_on_the_sizes_refuses_a_call_with_its_reason(compiled):
+    graph = lm.Graph()
+    x = graph.input("x", ("n",)).retrieve("y")
+    graph.require(-(x.shape[0] % 2), "samples come in pairs")
+    assert run(graph, {"x": np.ones(2, np.float32)}, compiled=compiled)["y"].tolist() == [1, 1]
+    with pytest.raises(lm.InputError, match="n = 3: samples come in pairs"):
+        run(graph, {"x": np.ones(3, np.float32)}, compiled=compiled)
+
+
 def test_a_saved_graph_keeps_its_names_its_ranges_and_the_data_that_was_set(tmp_path):
     graph = lm.Graph("scaler")
     x = graph.input("x", (lm.dim("batch", 1, 2), 2))

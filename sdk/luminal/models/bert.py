@@ -1,4 +1,4 @@
-"""BERT (Devlin et al., 2018) over a packed batch, with RoBERTa, DistilBERT and ELECTRA."""
+"""BERT (Devlin et al., 2018) over a packed batch, with RoBERTa, DistilBERT, ELECTRA and MPNet."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -10,7 +10,9 @@ from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt, PositiveInt
 from luminal import nn
 from luminal.errors import FormatError
 from luminal.ir.dtypes import Array
+from luminal.models.relative import RelativeBias
 from luminal.nn import functional as F
+from luminal.nn.attention import attend, attention_scores
 from luminal.tensor.arithmetic import where
 from luminal.tensor.packed import PackedBatch
 from luminal.tensor.tensor import Tensor
@@ -27,7 +29,9 @@ _ACTIVATIONS: Mapping[str, Callable[[Tensor], Tensor]] = {
 class Config(BaseModel):
     """`config.json`. DistilBERT has names of its own for most settings."""
 
-    model_type: Literal["bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra"]
+    model_type: Literal[
+        "bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra", "mpnet"
+    ]
     architectures: list[str] | None = None
     vocab_size: PositiveInt
     max_position_embeddings: PositiveInt
@@ -45,6 +49,7 @@ class Config(BaseModel):
         default="gelu", validation_alias=AliasChoices("hidden_act", "activation")
     )
     position_embedding_type: Literal["absolute"] = "absolute"
+    relative_attention_num_buckets: Literal[32] = 32
     is_decoder: Literal[False] = False
     add_cross_attention: Literal[False] = False
     pruned_heads: dict[str, object] = Field(default={}, max_length=0)
@@ -68,13 +73,13 @@ class Layer(nn.Module):
         self.up, self.down = nn.Linear(width, inner), nn.Linear(inner, width)
         self.attention_norm, self.output_norm = nn.LayerNorm(width, eps), nn.LayerNorm(width, eps)
 
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor, bias: Tensor | None) -> Tensor:
         q, k, v = (
             project(x).unflatten(1, (self.heads, -1)).transpose(0, 1)
             for project in (self.query, self.key, self.value)
         )
-        attended = F.scaled_dot_product_attention(q, k, v, mask).transpose(0, 1).flatten(1)
-        x = self.attention_norm(x + self.output(attended))
+        attended = attend(attention_scores(q, k, bias), v, mask)
+        x = self.attention_norm(x + self.output(attended.transpose(0, 1).flatten(1)))
         return self.output_norm(x + self.down(self.activation(self.up(x))))
 
 
@@ -84,10 +89,12 @@ class Bert(nn.Module):
         width = (config.model_type == "electra" and config.embedding_size) or config.width
         self.words = nn.Embedding(config.vocab_size, width)
         self.positions = nn.Embedding(config.max_position_embeddings, width)
-        has_segments = config.model_type != "distilbert"
+        has_segments = config.model_type not in ("distilbert", "mpnet")
         self.segments = nn.Parameter(config.type_vocab_size, width) if has_segments else None
         self.norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.widen = nn.Identity() if width == config.width else nn.Linear(width, config.width)
+        places = config.max_position_embeddings
+        self.bias = RelativeBias(config.heads, places) if config.model_type == "mpnet" else None
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
 
     def forward(self, ids: Tensor, batch: PackedBatch, segments: Tensor | None = None) -> Tensor:
@@ -96,8 +103,9 @@ class Bert(nn.Module):
         if self.segments is not None:
             x = x + self.segments.like(x)[0 if segments is None else segments]
         x = self.widen(self.norm(x + self.positions(self._places(ids, batch)).float()))
+        bias = None if self.bias is None else self.bias(batch.positions)
         for layer in self.layers:
-            x = layer(x, batch.same_sequence)
+            x = layer(x, batch.same_sequence, bias)
         return x
 
     def _places(self, ids: Tensor, batch: PackedBatch) -> Tensor:
@@ -112,7 +120,7 @@ class Bert(nn.Module):
 
 # From the names in checkpoints to those above, applied in order.
 _RENAMES = (
-    (r"^(bert|roberta|distilbert|electra)\.", ""),
+    (r"^(bert|roberta|distilbert|electra|mpnet)\.", ""),
     (r"\.gamma$", ".weight"),
     (r"\.beta$", ".bias"),
     (r"^embeddings\.word_embeddings", "words"),
@@ -120,12 +128,13 @@ _RENAMES = (
     (r"^embeddings\.token_type_embeddings\.weight", "segments"),
     (r"^embeddings\.LayerNorm", "norm"),
     (r"^embeddings_project", "widen"),
+    (r"^encoder\.relative_attention_bias", "bias"),
     (r"^(encoder|transformer)\.layer", "layers"),
-    (r"attention\.(self\.query|q_lin)", "query"),
-    (r"attention\.(self\.key|k_lin)", "key"),
-    (r"attention\.(self\.value|v_lin)", "value"),
-    (r"attention\.(output\.dense|out_lin)", "output"),
-    (r"attention\.output\.LayerNorm|sa_layer_norm", "attention_norm"),
+    (r"attention\.(self\.query|q_lin|attn\.q)", "query"),
+    (r"attention\.(self\.key|k_lin|attn\.k)", "key"),
+    (r"attention\.(self\.value|v_lin|attn\.v)", "value"),
+    (r"attention\.(output\.dense|out_lin|attn\.o)", "output"),
+    (r"attention\.(output\.)?LayerNorm|sa_layer_norm", "attention_norm"),
     (r"intermediate\.dense|ffn\.lin1", "up"),
     (r"output\.dense|ffn\.lin2", "down"),
     (r"output\.LayerNorm|output_layer_norm", "output_norm"),

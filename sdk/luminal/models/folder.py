@@ -52,13 +52,19 @@ class Folder:
             raise FormatError(f"{self.name} lacks {file}; fetch or save the model again.")
         return self.fetch(file)
 
-    def json(self, file: str) -> Any:
+    def text(self, file: str) -> str:
         try:
             text = self.path(file).read_text("utf-8-sig")
-            if text.startswith("version https://git-lfs"):
-                raise FormatError(f"{self.name}/{file} is a git-LFS pointer; run `git lfs pull`.")
-            return json.loads(text)
-        except (OSError, ValueError, RecursionError) as error:
+        except (OSError, UnicodeError) as error:
+            raise FormatError(f"Cannot read {self.name}/{file} as UTF-8: {error}") from None
+        if text.startswith("version https://git-lfs"):
+            raise FormatError(f"{self.name}/{file} is a git-LFS pointer; run `git lfs pull`.")
+        return text
+
+    def json(self, file: str) -> Any:
+        try:
+            return json.loads(self.text(file))
+        except (ValueError, RecursionError) as error:
             raise FormatError(f"Cannot read {self.name}/{file} as JSON: {error}") from None
 
     def settings(self, file: str, schema: type[T], *, optional: bool = False) -> T:

@@ -14,6 +14,7 @@ from luminal.models.folder import Folder
 from luminal.models.tokenizer import TokenizerConfig, tokenizer_asset
 
 MAX_TOKENS = 16384
+MAX_TOKENS_WITH_BIAS = 2048  # MPNet holds a bias for every pair of tokens in a batch.
 MAX_ROWS = 2048
 
 
@@ -64,7 +65,8 @@ class TextGraph(Graph):
         self._tokenizer = tokenizer_asset(folder, self.tokenizing, lowercase=encoding.do_lower_case)
         places = config.max_position_embeddings - config.first_position
         longest = int(min(encoding.max_seq_length or self.tokenizing.model_max_length, places))
-        tokens = dim("tokens", 1, max(MAX_TOKENS, longest))
+        most = MAX_TOKENS_WITH_BIAS if config.model_type == "mpnet" else MAX_TOKENS
+        tokens = dim("tokens", 1, max(most, longest))
         self.ids = self.input("input_ids", (tokens,), DType.INT32)
         self.batch = self.pack(tokens, dim("rows", 1, MAX_ROWS), longest)
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from luminal.bundle import TOKENIZER
 from luminal.errors import FormatError, UnsupportedError
 from luminal.models.folder import Folder
+from luminal.models.vocabulary import wordpiece_tokenizer
 
 _LOWERCASE = {"type": "Lowercase"}
 
@@ -32,12 +33,12 @@ class TokenizerConfig(BaseModel):
 
 
 def tokenizer_asset(folder: Folder, config: TokenizerConfig, *, lowercase: bool) -> bytes:
-    if not folder.has(TOKENIZER):
+    if not (folder.has(TOKENIZER) or folder.has("vocab.txt")):
         raise UnsupportedError(
             f"{folder.name} has no {TOKENIZER}. Write one with transformers: "
             "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)."
         )
-    tokenizer = folder.json(TOKENIZER)
+    tokenizer = folder.json(TOKENIZER) if folder.has(TOKENIZER) else wordpiece_tokenizer(folder)
     if not isinstance(tokenizer, dict) or not isinstance(tokenizer.get("model"), dict):
         raise FormatError(f"{folder.name}/{TOKENIZER} is not a tokenizer: it has no model.")
     normalizer = _overruled(tokenizer.get("normalizer"), config)

@@ -30,11 +30,15 @@ def scaled_dot_product_attention(
     key, value = key.to(query.dtype), value.to(query.dtype)
     if enable_gqa:
         key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
-    return _weights(attention_scores(query, key, attn_mask, is_causal, scale)) @ value
+    return attend(attention_scores(query, key, attn_mask, is_causal, scale), value)
 
 
 def attention_scores(
-    query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None = None
+    query: Tensor,
+    key: Tensor,
+    mask: Tensor | None,
+    is_causal: bool = False,
+    scale: float | None = None,
 ) -> Tensor:
     width = query.size(-1)
     if query.ndim < 2 or key.ndim < 2 or key.size(-1) != width:
@@ -46,6 +50,10 @@ def attention_scores(
         rows, columns = (positions(scores, scores.ndim - back) for back in (2, 1))
         scores = _masked(scores, columns <= rows)
     return _masked(scores, mask)
+
+
+def attend(scores: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
+    return _weights(_masked(scores, mask)) @ value
 
 
 def _masked(scores: Tensor, mask: Tensor | None) -> Tensor:

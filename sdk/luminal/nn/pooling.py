@@ -118,7 +118,7 @@ def adaptive_max_pool(count: int, x: Tensor, output_size: Dim | Sequence[Dim | N
 
 def _resized_axes(count: int, x: Tensor, size: Dim | Sequence[Dim | None]) -> list[tuple[int, Dim]]:
     check_rank(x, count)
-    sizes = per_axis(size if isinstance(size, Sequence) else [size], count, "output_size")
+    sizes = per_axis(size, count, "output_size")
     wanted = enumerate(sizes, x.ndim - count)
     return [(axis, bins) for axis, bins in wanted if bins is not None and bins != x.shape[axis]]
 
@@ -132,6 +132,5 @@ def _binned(x: Tensor, axis: int, bins: Dim, filler: float) -> tuple[Tensor, Ten
     x = x.unsqueeze(axis).expand(*x.shape[:axis], bins, *x.shape[axis:])
     number, place = positions(x, axis), positions(x, axis + 1)
     start, end = number * size // bins, ((number + 1) * size + (bins - 1)) // bins
-    return x.masked_fill(~((place >= start) & (place < end)), filler), (end - start).squeeze(
-        axis + 1
-    )
+    inside = (place >= start) & (place < end)
+    return x.masked_fill(~inside, filler), (end - start).squeeze(axis + 1)

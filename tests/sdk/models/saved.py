@@ -13,7 +13,7 @@ from luminal.ir.batching import Batching
 from luminal.ir.independence import prove
 from tests.sdk.running import run
 
-FAMILIES = ["Bert", "Roberta", "XLMRoberta", "Camembert", "DistilBert", "Electra"]
+FAMILIES = ["Bert", "Roberta", "XLMRoberta", "Camembert", "DistilBert", "Electra", "MPNet"]
 WORDS = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", "a", "b", "hello", "world", "Hello"]
 TEXTS = ["Hello world", "", "b a [PAD] hello b", "a b " * 20]
 
@@ -23,9 +23,8 @@ def save_encoder(folder, family="Bert", head="Model", **options):
     saving = {"max_shard_size": options.pop("max_shard_size", "1GB")}
     sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 2}
     sizes |= {"hidden_dim" if family == "DistilBert" else "intermediate_size": 24}
-    config = getattr(transformers, f"{family}Config")(
-        vocab_size=len(WORDS), max_position_embeddings=20, pad_token_id=1, **sizes, **options
-    )
+    sizes |= {"vocab_size": len(WORDS), "max_position_embeddings": 20, "pad_token_id": 1}
+    config = getattr(transformers, f"{family}Config")(**sizes | options)
     torch.manual_seed(0)
     model = getattr(transformers, family + head)(config)
     for weight in model.parameters():

@@ -7,16 +7,19 @@ import torch
 from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
+from transformers import AutoTokenizer
 
 import luminal as lm
 from tests.sdk.models.saved import (
     FAMILIES,
+    WORDS,
     assert_same_vectors,
     edit,
     embed,
     list_modules,
     reference,
     save_encoder,
+    tokenizer_of,
 )
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 90868376\n"
@@ -60,6 +63,33 @@ def test_the_limit_never_exceeds_the_positions(tmp_path, family, longest):
     edit(tmp_path / "tokenizer_config.json", model_max_length=10**30)
     assert lm.load(tmp_path).program().packing.longest == longest
     assert np.isfinite(embed(tmp_path)).all()
+
+
+def test_mpnet_tells_far_distances_apart_as_its_library_does(tmp_path):
+    save_encoder(tmp_path, "MPNet", max_position_embeddings=200)
+    edit(tmp_path / "tokenizer_config.json", model_max_length=200)
+    texts = ["hello " + "a b b world " * 40, "b"]
+    assert_same_vectors(embed(tmp_path, texts), reference(tmp_path, texts))
+
+
+def test_an_electra_whose_embeddings_need_no_projection_loads(tmp_path):
+    save_encoder(tmp_path, "Electra", embedding_size=16)
+    assert_same_vectors(embed(tmp_path), reference(tmp_path))
+
+
+@pytest.mark.parametrize(("newline", "mark"), [("\n", ""), ("\r\n", "\ufeff")])
+@pytest.mark.parametrize("settings", [{}, {"do_lower_case": False}, {"cls_token": "[MASK]"}])
+def test_a_vocabulary_alone_tokenises_as_transformers_does(folder, settings, newline, mark):
+    words = [*WORDS[:5], "hello", "##s", "a\u2028b", "cafe", "Hello", "中"]
+    (folder / "tokenizer.json").unlink()
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    (folder / "added_tokens.json").write_text('{"new-word": 11}')
+    (folder / "vocab.txt").write_text("\n".join(words) + "\n")
+    pair = "Hellos café [SEP] hello,中文", "New-Word new-word zebra"
+    expected = AutoTokenizer.from_pretrained(folder)(*pair)
+    (folder / "vocab.txt").write_text(mark + "\n".join(words), newline=newline)
+    found = tokenizer_of(lm.load(folder)).encode(*pair)
+    assert (found.ids, found.type_ids) == (expected["input_ids"], expected["token_type_ids"])
 
 
 def test_old_names_for_the_weights_of_norms_load(folder):
@@ -176,7 +206,7 @@ def test_do_lower_case_reaches_the_stored_tokenizer(pooled, file):
 @pytest.mark.parametrize(
     ("file", "key", "value"),
     [
-        ("config.json", "model_type", "mpnet"),
+        ("config.json", "model_type", "deberta-v2"),
         ("config.json", "hidden_act", "quick_gelu"),
         ("config.json", "position_embedding_type", "relative_key"),
         ("config.json", "is_decoder", True),
@@ -249,13 +279,11 @@ def test_a_folder_cannot_point_outside_itself(folder):
         ("tiny", "q4", "'q4'"),
         ("tiny", "q8", "'q8'"),
         ("absent.lmg", None, "does not exist"),
-        ("model.onnx", None, "ONNX"),
-        ("graph.lmg", "f16", "fixed"),
+        ("model.gguf", None, "GGUF"),
         (".", None, "lacks config.json"),
     ],
 )
 def test_a_source_that_cannot_be_loaded_says_why(folder, source, weights, fault):
-    for file in ("model.onnx", "graph.lmg"):
-        (folder.parent / file).touch()
+    (folder.parent / "model.gguf").touch()
     with pytest.raises(lm.LuminalError, match=fault):
         lm.load(folder.parent / source, weights)

@@ -10,6 +10,7 @@ from sentence_transformers.sentence_transformer import modules
 import luminal as lm
 from luminal.models.hub import open_repository
 from tests.sdk.models.saved import (
+    answer,
     assert_same_vectors,
     edit,
     embed,
@@ -79,3 +80,10 @@ def test_the_stored_tokenizer_neither_pads_nor_cuts(published):
     tokenizer = tokenizer_of(lm.load(published))
     assert tokenizer.encode("Hello world").ids == [101, 7592, 2088, 102]
     assert len(tokenizer.encode("a " * 300).ids) == 302
+
+
+@pytest.mark.long
+def test_the_published_mpnet_gives_its_librarys_vectors():
+    name, texts = "sentence-transformers/all-mpnet-base-v2", [*TEXTS, "many different words " * 200]
+    vectors = answer(lm.load(f"hf:{name}"), texts, compiled=True)["embeddings"]
+    assert_same_vectors(vectors, SentenceTransformer(name, device="cpu").encode(texts))

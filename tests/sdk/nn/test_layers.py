@@ -12,6 +12,13 @@ from tests.sdk.running import draws, run, same
         ("nn.Sequential(nn.Linear(4, 6), nn.GELU(), nn.Dropout(), nn.Linear(6, 2, False))", (5, 4)),
         ("nn.Sequential(nn.LayerNorm(4), nn.RMSNorm((3, 4)), nn.Softmax(-1))", (5, 3, 4)),
         ("nn.Sequential(nn.GroupNorm(2, 4), nn.PReLU(4), nn.Identity())", (5, 4, 3)),
+        ("nn.Sequential(nn.ZeroPad2d(1), nn.ReflectionPad2d((2, 0, 1, 1)))", (5, 4, 3, 2)),
+        ("nn.Sequential(nn.Unfold(2, 1, 1), nn.Fold((3, 4), 2, 1, 1))", (5, 2, 3, 4)),
+        ("nn.TransformerEncoderLayer(4, 2, 6, activation='gelu', norm_first=True)", (5, 3, 4)),
+        (
+            "nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 6, batch_first=True), 2)",
+            (5, 3, 4),
+        ),
         ("nn.InstanceNorm2d(4, affine=True)", (5, 4, 3, 2)),
         (
             "nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(inplace=True), "
@@ -26,6 +33,16 @@ from tests.sdk.running import draws, run, same
 def test_layers_load_pytorch_weights_and_match(layer, shape):
     (draw,) = draws(layer, 1)
     same("layer(x)", layer=layer, x=draw.array(shape), dynamic={"x": [0]})
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_bags_of_embeddings_match_pytorch(mode):
+    same(
+        "layer(ids), layer(ids.flatten(), offsets)",
+        layer=f"nn.EmbeddingBag(5, 3, mode={mode!r}, padding_idx=1)",
+        ids=np.array([[1, 1, 1], [0, 4, 1]]),
+        offsets=np.array([0, 4, 4, 5]),
+    )
 
 
 @pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])

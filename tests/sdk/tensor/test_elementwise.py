@@ -8,9 +8,9 @@ import luminal as lm
 from tests.sdk.running import DTYPES, FLOATS, INTEGERS, NUMBERS, draws, run, same
 
 REAL = """exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sin cos tan asin acos atan sinh
-cosh tanh asinh acosh atanh erf sigmoid"""
+cosh tanh asinh acosh atanh erf erfc sigmoid logit"""
 EXACT = """abs neg sign square floor ceil round trunc relu isnan isinf isfinite logical_not
-nan_to_num"""
+nan_to_num signbit"""
 EDGES = [0.0, -0.0, 1, -1, 0.5, -2.5, 1e-20, -1e-6, 89, -89, 1e30, -1e30, np.inf, -np.inf, np.nan]
 
 
@@ -38,7 +38,8 @@ def test_functions_keep_their_digits_at_the_edges(method):
         *[(f"a.{f}(b)", DTYPES) for f in ["maximum", "minimum", "logical_and", "logical_xor"]],
         ("a - b", NUMBERS),
         ("a.add(b, alpha=3), a.sub(b, alpha=2)", NUMBERS),
-        ("a.atan2(b)", NUMBERS),
+        ("a.atan2(b), a.copysign(b), a.fmax(b), a.fmin(b), a.max(b), a.min(b)", NUMBERS),
+        ("a.hypot(b), a.round(decimals=1), a.isclose(a + b * 1e-5)", ["float32"]),
         ("a.logaddexp(b)", FLOATS),
         ("a ** b", FLOATS),
         ("a << (b & 3), a >> (b & 3), ~a", INTEGERS),
@@ -66,9 +67,17 @@ def test_divisions_round_as_in_pytorch(expression):
     same(expression, a=edges, b=edges[:, None])
 
 
-def test_atan2_and_logaddexp_handle_zeros_and_infinities():
+def test_functions_of_two_numbers_handle_zeros_and_infinities():
     edges = np.array(EDGES, np.float32)
-    same("a.atan2(b), a.logaddexp(b)", a=edges, b=edges[:, None])
+    same(
+        "a.atan2(b), a.logaddexp(b), a.hypot(b), a.fmax(b), a.isclose(b)", a=edges, b=edges[:, None]
+    )
+
+
+def test_erfc_keeps_its_digits_in_the_tail():
+    x, graph = np.linspace(-4, 25, 300), lm.Graph()
+    graph.constant(x).erfc().retrieve("y")
+    np.testing.assert_allclose(run(graph)["y"], torch.tensor(x).erfc(), rtol=1e-10)
 
 
 def test_every_pair_of_dtypes_promotes_as_in_pytorch():

@@ -90,6 +90,7 @@ def test_slices_are_cut_to_fit_as_in_python_at_every_size():
         "x.index_select(axis, index.flatten()), x.index_fill(axis, index.flatten(), 2)",
         "x.index_add(axis, index.flatten(), x.index_select(axis, index.flatten()))",
         "x.scatter(axis, index, source), x.scatter(axis, index, 3)",
+        "x.masked_scatter(x > 0, source), x.masked_scatter(x[0] > 99, source)",
         "x.scatter_add(axis, index, source)",
         *[
             f"[x.scatter_reduce(axis, index, source, {how!r}, include_self=s) for s in both]"

@@ -20,6 +20,7 @@ from tests.sdk.running import DTYPES, draws, run, same
         "x.flip(i), x.flip((0, -1)), x.roll(k, i), x.roll(k), x.roll((1, -2), (0, 1))",
         "x[:, :1].squeeze(1), x[:, -1:].squeeze(1), x[-1:].expand_as(x), x[:1] == x",
         "x.select(i, -1), x.narrow(i, 0, 1), x.narrow(i, -1, 1)",
+        "x.flatten(1).diag(k), x.flatten().diag(k), x.swapaxes(i, j).clone().detach()",
         "x.tril(k), x.triu(k), x.diagonal(k), x.diagonal(k, -1, 0)",
         "lib.cat([x, x.flip(i), x.narrow(i, 0, 1), x.narrow(i, 0, 0)], i)",
         "lib.stack([x, x.flip(0), x], i), lib.stack([x], -1), lib.cat([x, x.float()])",

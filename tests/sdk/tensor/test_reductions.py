@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.sdk.running import DTYPES, FLOATS, NUMBERS, draws, same
+import luminal as lm
+from tests.sdk.running import DTYPES, FLOATS, NUMBERS, draws, run, same
 
 WIDE = ["float32", "float64", "int64", "int32", "uint8", "bool"]
 
@@ -21,6 +22,8 @@ WIDE = ["float32", "float64", "int64", "int32", "uint8", "bool"]
         ("[x.norm(p, axis, keep) for p in (0, 1, 2, 3, float('inf'), -float('inf'))]", FLOATS),
         ("x.softmax(axis), x.log_softmax(axis), x.logsumexp(axes, keep)", FLOATS),
         ("x.cumsum(axis), x.cumprod(axis)", WIDE),
+        ("x.cummax(axis), x.cummin(axis)", WIDE),
+        ("x.logcumsumexp(axis), x.median(axis, keep), x.median()", ["float32", "float64"]),
         ("x.cumsum(axis)", ["float16", "bfloat16"]),
         ("x.sort(dim=axis, descending=keep, stable=True), x.argsort(stable=True)", DTYPES),
         ("x.topk(1, axis), x.topk(x.size(axis), axis, largest=keep)", ["float32", "float64"]),
@@ -42,6 +45,25 @@ def test_a_scalar_reduces_along_axis_zero():
 def test_nan_is_the_extreme_and_sorts_last():
     x = np.array([[1, np.nan, -np.inf, np.nan], [np.inf, 2, np.inf, 0], [-np.inf] * 4], np.float32)
     same("x.max(1), x.min(1), x.sort(stable=True), x.logsumexp(1), x.topk(2).values", x=x)
+    same("x.cummax(1), x.cummin(1), x.median(1).values", x=x)
+
+
+def test_searching_a_sorted_sequence_matches_pytorch():
+    edges, x = np.float32([0, 1, 1, 3]), np.float32([[-1, 1], [3, np.nan]])
+    same("lib.searchsorted(edges, x), lib.searchsorted(edges, x, right=True)", edges=edges, x=x)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("size", [10**6, "n"])
+def test_a_million_elements_are_summed_and_sorted_in_compiled_code(size):
+    graph, x = lm.Graph(), np.random.default_rng(0).normal(size=10**6).astype(np.float32)
+    tensor = graph.input("x", (size,))
+    for result in (tensor.cumsum(0), tensor.sort().values, tensor.topk(5).indices):
+        result.retrieve()
+    totals, ordered, best = run(graph, {"x": x}, compiled=True).values()
+    np.testing.assert_allclose(totals, np.cumsum(x, dtype=np.float64), rtol=1e-6, atol=1e-6)
+    np.testing.assert_array_equal(ordered, np.sort(x))
+    np.testing.assert_array_equal(best, np.argsort(-x)[:5])
 
 
 def test_the_lowest_integer_is_the_minimum():

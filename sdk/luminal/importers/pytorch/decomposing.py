@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 from unittest.mock import patch
 
 import torch
@@ -39,7 +39,7 @@ def functional(exported: ExportedProgram) -> ExportedProgram:
             node.target = aten.reshape.default
         with recurrent_layers_kept_whole(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch's own use.
-            return exported.run_decompositions(decompositions())
+            return cast(ExportedProgram, exported.run_decompositions(decompositions()))
     except Exception as error:  # PyTorch raises nothing narrower.
         raise UnsupportedError(f"PyTorch cannot decompose the program: {error!s:.2000}") from error
     finally:

@@ -29,7 +29,9 @@ class Example:
     @property
     def axis_names(self) -> dict[int, str]:
         roots = {axis: getattr(size, "root", size) for axis, size in self.axes.items()}
-        return {k: getattr(d, "__name__", d) for k, d in roots.items() if isinstance(d, str | Dim)}
+        return {
+            k: str(getattr(d, "__name__", d)) for k, d in roots.items() if isinstance(d, str | Dim)
+        }
 
     def for_tracing(self) -> torch.Tensor:
         """PyTorch takes a size of 1 for fixed. It reads no values, so a longer example will do."""
