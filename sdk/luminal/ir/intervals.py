@@ -63,6 +63,11 @@ def _unwrapped(node: Node, sources: Sequence[Interval | None]) -> Interval | Non
             if b.value is not None:
                 return a.times(b.value)
             return None if a.value is None else b.times(a.value)
+        case Op.MAX | Op.MIN, _ if any(sources):
+            anything = Interval(*map(int, node.dtype.finite_range))
+            ends = zip(*(source or anything for source in sources), strict=True)
+            pick = dims.maximum if node.op is Op.MAX else dims.minimum
+            return Interval(*(pick(a, b) for a, b in ends))
         case Op.LESS_THAN, [Interval() as a, Interval() as b]:
             if dims.at_most(a.high + 1, b.low):
                 return Interval(1, 1)

@@ -76,6 +76,7 @@ def test_rows_that_stay_apart_get_their_own_results_from_a_batch(expression):
         ("x[ids[:, 0]]", "batch"),
         ("x.index_select(0, ids[:, 0])", "may index into other rows"),
         ("x.flatten().index_select(0, g.arange(n) * t)", "may index into other rows"),
+        ("x.flatten(0, 1).index_select(0, g.arange(n) * t + ids[:, 0].clamp(0, t))", "other rows"),
         ("g.zeros((9, 4)).index_add(0, ids[:, 0], x[:, 0])", "works across the batch"),
     ],
 )

@@ -16,6 +16,13 @@ class SameSize(Exception):
         self.options = options
 
 
+class NeverEmpty(Exception):
+    """An input's dynamic size cannot be 0. The import starts again, knowing that."""
+
+    def __init__(self, name: Name) -> None:
+        self.name = name
+
+
 def matched(x: Tensor, axis: int, size: Dim) -> Tensor:
     """`x` with `size` on `axis`. If that is neither sure nor impossible, each call checks it."""
     axis = axis_of(x.shape, axis)

@@ -8,10 +8,10 @@ from luminal.errors import DTypeError, GraphError, UnsupportedError
 from luminal.graph import Graph
 from luminal.importers.obstacles import Obstacles
 from luminal.importers.onnx.files import Source, dtype_of, weights_of
-from luminal.importers.onnx.matching import SameSize
+from luminal.importers.onnx.matching import NeverEmpty, SameSize
 from luminal.importers.onnx.scope import Scope
 from luminal.ir import dims
-from luminal.ir.dims import Dim
+from luminal.ir.dims import Dim, Name
 from luminal.tensor.tensor import Tensor
 
 
@@ -25,14 +25,21 @@ def import_model(
     _check_names("input", constants, [x.name for x in declared])
     _check_names("dynamic size", limits, list(dict.fromkeys(free)))
     sizes = {name: _size(name, limits.get(name, (0, dims.LARGEST_DIM))) for name in free}
-    while True:  # Each round removes one name.
+    for name in sizes.keys() - limits.keys():  # As in "past_length + length".
+        parts = [part.strip() for part in name.split("+")]
+        if len(parts) > 1 and all(part in sizes for part in parts):
+            sizes[name] = dims.total(sizes[part] for part in parts)
+    while True:  # Each round removes one name, or narrows it once.
         try:
             return _attempt(source, declared, sizes, constants)
+        except NeverEmpty as found:
+            old = found.name
+            replacement: dict[Name, Dim] = {old: dims.dim(old.name, 1, old.bounds[1])}
         except SameSize as found:
             # Of two names, the one with a range stays, or else the one that comes first.
             gone = max(found.options, key=lambda n: (n.name not in limits, free.index(n.name)))
             replacement = {gone: found.options[gone]}
-            sizes = {name: dims.substitute(size, replacement) for name, size in sizes.items()}
+        sizes = {name: dims.substitute(size, replacement) for name, size in sizes.items()}
 
 
 def _attempt(

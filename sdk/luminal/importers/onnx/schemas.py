@@ -13,6 +13,8 @@ from luminal.tensor.tensor import Tensor
 OLDEST_OPSET = 7  # Before it, broadcasting worked otherwise.
 NEWEST_OPSET = 29
 
+_KIND = AttributeProto.AttributeType.Name
+
 Value: TypeAlias = Tensor | list[Tensor]
 """A tensor, or a sequence whose length is the same in every call."""
 
@@ -54,9 +56,9 @@ def check_node(node: NodeProto, schema: OpSchema, inputs: Sequence[Value | None]
         raise GraphError(f"It cannot have {len(inputs)} inputs.")
     if not schema.min_output <= len(node.output) <= schema.max_output:
         raise GraphError(f"It cannot have {len(node.output)} outputs.")
-    declared, given = schema.attributes, {x.name: x.type for x in node.attribute}
+    declared, given = schema.attributes, {x.name: _KIND(x.type) for x in node.attribute}
     for name, kind in given.items():
-        if name not in declared or declared[name].type != OpSchema.AttrType(kind):
+        if name not in declared or declared[name].type != getattr(OpSchema.AttrType, kind, None):
             raise GraphError(f"It has no attribute {name!r} of that type in this opset.")
     for name, attribute in declared.items():
         if attribute.required and name not in given:

@@ -98,7 +98,10 @@ class Scope:
             names = [
                 n for n, value in zip(node.input, inputs, strict=True) if value is error.tensor
             ]
-            reason = "One of its inputs decides a shape or an axis, and must be a constant."
+            reason = (
+                "One of its inputs decides a shape or an axis, so it must not depend on data. "
+                "from_onnx(constants=...) fixes an input of the model."
+            )
             place += "".join(f" (input {name!r})" for name in names[:1])
         except LuminalError as error:
             reason = str(error)

@@ -77,9 +77,8 @@ def test_a_loop_runs_as_many_steps_as_a_dynamic_size_says():
 
 
 DOUBLING = """(float x) => (y) {{
-    y = Loop({count}, yes, x) <body = step (int64 i, bool go, float value) => (bool again, float next) {{
-        next = Mul(value, two) again = Less(next, limit)
-    }}>
+    y = Loop({count}, yes, x) <body = step (int64 i, bool go, float value)
+        => (bool again, float next) {{ next = Mul(value, two) again = Less(next, limit) }}>
 }}"""
 
 
@@ -134,7 +133,7 @@ def test_a_split_into_a_sequence_can_be_indexed_and_mapped():
     model = parse(
         """(float[n,6] x) => (y, count) {
             parts = SplitToSequence <axis = 1> (x, four)
-            mapped = SequenceMap(parts) <body = each (float[?,?] a) => (float[?,?] b) { b = Neg(a) }>
+            mapped = SequenceMap(parts) <body = f (float[?,?] a) => (float[?,?] b) { b = Neg(a) }>
             y = SequenceAt(mapped, back)
             count = SequenceLength(parts)
         }""",

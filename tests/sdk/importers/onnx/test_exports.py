@@ -86,6 +86,13 @@ def test_a_stacked_two_way_lstm_takes_any_length_and_batches(tmp_path):
     assert_batches_safely(graph.program(), [{"x": normal(n, 4, 8)} for n in (2, 1)])
 
 
+def test_picking_a_token_from_each_row_batches_although_the_export_flattens_the_rows(tmp_path):
+    module = Applying(lambda x: x[torch.arange(x.shape[0]), x[..., 0].argmax(1)])
+    path = exported(tmp_path / "m.onnx", module, {"x": normal(2, 3, 4)}, {0: "batch", 1: "length"})
+    graph = assert_as_runtime(path, {"x": normal(3, 5, 4)})
+    assert_batches_safely(graph.program(), [{"x": normal(n, 6, 4)} for n in (2, 3)])
+
+
 @pytest.mark.parametrize(
     "steps",
     [

@@ -112,7 +112,7 @@ def test_sparse_weights_are_filled_with_zeros(places):
 
 def test_names_and_order_are_kept_and_a_listed_weight_is_no_input():
     model = parse(
-        '(float[2] "b:0", float[2] w, float[2] unused) => (float[2] z, float[2] "a/b", float[2] "b:0")'
+        '(float[2] "b:0", float[2] w, float[2] unused) => (z, "a/b", "b:0")'
         '{ "a/b" = Add("b:0", w) z = Neg("a/b") }',
         w=np.float32([1, 2]),
     )

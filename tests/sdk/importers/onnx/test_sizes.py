@@ -82,6 +82,12 @@ def test_a_mask_over_past_and_new_tokens_has_the_sum_of_their_lengths():
         run(graph, {"old": normal(1), "new": normal(2), "mask": normal(4)})
 
 
+def test_a_size_that_is_named_as_a_sum_of_others_is_that_sum():
+    model = parse('(float[a] x, float[b] z, float["a + b"] s, float["a + 1"] t) => (x) {}')
+    shapes = [x.shape for x in lm.from_onnx(model).inputs.values()]
+    assert shapes[2:] == [(lm.dim("a") + lm.dim("b"),), (lm.dim("a + 1"),)]
+
+
 def test_a_sequence_longer_than_its_table_of_positions_fails_the_call():
     model = parse(
         """(float[length] x) => (y) { n = Shape(x) p = Slice(table, zero, n) y = Add(x, p) }""",

@@ -19,6 +19,7 @@ from luminal.tensor.tensor import Tensor
 # Only in a loop that is written out may shapes depend on the step, so short ones are.
 _SHORT = 32
 _MOST_WRITTEN_OUT = 256
+_FIX_IT = "If a dynamic size decides, fix or bound it with from_onnx(sizes=...)."
 
 
 @lowers("If")
@@ -29,7 +30,7 @@ def branch(condition: Tensor, *, then_branch: Body, else_branch: Body) -> tuple[
         return tuple(_selected(condition, then_branch(), else_branch()))
     except SameSize as found:  # What one side needs of a size does not hold on the other.
         name = min(found.options, key=str)
-        raise ShapeError(f"One side needs {name} to be {found.options[name]}; fix it.") from None
+        raise ShapeError(f"One side needs {name} to be {found.options[name]}. {_FIX_IT}") from None
 
 
 @lowers("Loop")
@@ -126,9 +127,7 @@ def _selected(condition: Tensor, chosen: Sequence[Value], others: Sequence[Value
     results: list[Value] = []
     for a, b in zip(map(_tensor, chosen), map(_tensor, others), strict=True):
         if (a.shape, a.dtype) != (b.shape, b.dtype):
-            raise ShapeError(
-                f"It gives {a} or {b}, as each call decides. If a dynamic size decides, fix that."
-            )
+            raise ShapeError(f"It gives {a} or {b}, as each call decides. {_FIX_IT}")
         results.append(where(condition.reshape(()), a, b))
     return results
 

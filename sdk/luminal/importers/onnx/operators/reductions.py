@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from luminal.importers.onnx import folding
+from luminal.importers.onnx.matching import NeverEmpty
 from luminal.importers.onnx.operators.registry import lowers
 from luminal.ir import dims
 from luminal.ir.ops import Op
@@ -62,9 +63,12 @@ def _reduction(reducer: Reducer) -> Callable[..., Tensor]:
 
 def _search(find: Callable[[Tensor, int, bool], Tensor]) -> Callable[..., Tensor]:
     def lower(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
-        if select_last_index:
-            return (x.size(axis) - 1) - find(x.flip(axis), axis, bool(keepdims))
-        return find(x, axis, bool(keepdims))
+        if (name := dims.as_name(x.size(axis))) and name.low == 0:
+            raise NeverEmpty(name)
+        last = x.size(axis) - 1
+        place = find(x.flip(axis) if select_last_index else x, axis, bool(keepdims))
+        # The clamp changes no value, but shows that an index made from it stays in its row.
+        return (last - place if select_last_index else place).clamp(0, last)
 
     return lower
 
