@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import shutil
 import site
 import sys
@@ -19,7 +20,6 @@ _QUIET = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_AUTH_MODE": "token",  # A Serve replica listens on every interface.
     "RAY_SERVE_LOG_TO_STDERR": "0",
-    "RAY_BACKEND_LOG_LEVEL": "warning",
 }
 # A model's threads wait for each other, so whatever takes a core from one of them slows them all.
 _UNOBTRUSIVE = {
@@ -40,8 +40,13 @@ def local_ray(settings: Settings) -> Iterator[None]:
     # Without this file in its HOME, a Ray head probes cloud metadata addresses at every start.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.update(_QUIET | _UNOBTRUSIVE, HOME=str(home), PYTHONUSERBASE=_user_packages())
+    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     import ray
     from ray import serve
+
+    # Serve would talk on the terminal. Let it join the platform's log.
+    serve_log = logging.getLogger("ray.serve")
+    serve_log.handlers = logging.getLogger().handlers.copy()
 
     # Ray's sockets live here, and a socket's path may have only 107 bytes.
     session = Path(tempfile.mkdtemp(prefix="luminal-", dir="/tmp"))

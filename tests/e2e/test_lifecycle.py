@@ -23,7 +23,7 @@ ISOLATED = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user
 
 @pytest.fixture
 def own(tmp_path):
-    platform = Platform(tmp_path / "home")
+    platform = Platform(tmp_path / "a user's home? 100%20 é")
     yield platform
     platform.json("down")
 
@@ -77,7 +77,8 @@ def test_ctrl_c_leaves_no_process_behind_even_in_the_middle_of_a_search(own):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as up:
         try:
-            assert any("Luminal is up at http://127.0.0.1:" in line for line in up.stderr)
+            assert up.stderr.readline() == "Starting Luminal...\n"
+            assert up.stderr.readline().startswith("Luminal is up at http://127.0.0.1:")
             with own.client() as client:
                 client.deploy(graphs.wide(), "wide", budget=60, wait="none")
                 eventually(lambda: (m := client.model("wide")).artifact and m.progress)
