@@ -96,6 +96,9 @@ class Scatter:
     over: tuple[Axis, ...]
 
 
+NONPOSITIVE = "nonpositive"
+"""The `arg` of an EXP whose operand is known to be so."""
+
 REDUCING = frozenset({Form.REDUCE, Form.DOT})
 POINTWISE = frozenset({*ELEMENTWISE, Op.CAST, Op.SELECT, Op.GATHER})
 ROW_MAJOR = frozenset({Form.SOURCE, Form.DENSE, Op.SCATTER, Op.SORT, Op.RESULT})

@@ -42,7 +42,7 @@ def text_inputs(ids):
 
 
 def served(budget, threads):
-    """What `luminal deploy hf:…` serves. It also pools and normalises, which the ONNX file does not."""
+    """What `luminal deploy hf:…` serves. Unlike the ONNX file, it also pools and normalises."""
     graph = lm.load("hf:sentence-transformers/all-MiniLM-L6-v2")
     default, searched = (ours.compiled(graph, seconds, threads) for seconds in (0, budget))
     table.heading("ms", "Luminal", "no search", "ONNX Runtime", "speed-up")
@@ -79,9 +79,8 @@ def onnx(budget, threads):
             ratios[label] = min(ms["ort"], ms["openvino"]) / ms["searched"]
             table.row(label, *ms.values(), table.times(ratios[label]))
     del ratios["ViT-base"]
-    print(
-        f"\nGeometric mean over MiniLM and ResNet-50: {table.times(statistics.geometric_mean(ratios.values()))}"
-    )
+    mean = table.times(statistics.geometric_mean(ratios.values()))
+    print(f"\nGeometric mean over MiniLM and ResNet-50: {mean}")
     peak = explain(searched.folder).report.roofline
     print(f"Measured peak: {peak.flops_per_ns:.0f} GFLOP/s, {peak.bytes_per_ns:.0f} GB/s")
 

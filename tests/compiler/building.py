@@ -23,7 +23,7 @@ from tests.bounded import assert_close
 THREADS = 3
 NATIVE = runnable()[0]
 # The shape of AVX-512 code, with its narrow dot products, on any machine.
-WIDE = replace(runnable()[-1], name="16 portable lanes", lanes=16, registers=32, words=tuple(Words))
+WIDE = replace(NATIVE, name="16 lanes", lanes=16, registers=32, words=tuple(Words))
 TARGETS = (*runnable(), WIDE)
 
 

@@ -23,7 +23,7 @@ LONG = 16_384
 @pytest.mark.parametrize("mask", graphs.MASKS)
 def test_every_variant_is_one_kernel_in_one_pass_and_right(mask, tmp_path):
     program, seed = graphs.attention(mask), len(mask)
-    built = build(program, tmp_path, seed, target=WIDE if seed % 3 == 0 else NATIVE)
+    built = build(program, tmp_path, seed, target=WIDE if mask == "alibi" else NATIVE)
     (kernel,) = built.plan.kernels
     assert kernel.stream is not None
     assert bool(kernel.bounds) == (mask not in ("plain", "capped"))

@@ -12,6 +12,7 @@ from luminal.ir.dims import Dim, Name
 from luminal.ir.dtypes import DType, Scalar
 from luminal.ir.ops import Op
 from luminal_compiler.cpu.code import Code, integer
+from luminal_compiler.terms import NONPOSITIVE
 from luminal_compiler.tiles import Kind, Value, parts, slope
 
 _NARROW = {DType.BOOL: "bool", DType.FLOAT16: "f16", DType.BFLOAT16: "bf16"}
@@ -182,6 +183,8 @@ def _base(load: Value) -> str:
 
 def _instruction(value: Value) -> tuple[str, tuple[Value, ...]]:
     """The runtime's function for an operation, and its operands. Some cases have a cheaper one."""
+    if value.op is Op.EXP and value.arg == NONPOSITIVE and value.dtype is DType.FLOAT32:
+        return "exp_nonpositive", value.operands
     for a, b in permutations(value.operands, 2) if value.dtype.is_float else ():
         is_bound = b.op is Kind.LITERAL and not math.isnan(b.arg) and register(b.dtype) == "f32"
         if value.op in (Op.MAX, Op.MIN) and is_bound:

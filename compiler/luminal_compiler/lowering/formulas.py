@@ -71,7 +71,7 @@ class Formulas:
                 assert self._total is not None
                 return cast(self._total, term.dtype)
         operands = (self.read(operand, at, guards) for operand in term.operands)
-        return value(Op(term.op), term.dtype, *operands)
+        return value(Op(term.op), term.dtype, *operands, arg=term.arg)
 
     def look_up(
         self, axes: Sequence[Axis], indices: Sequence[Term], at: Point, guards: Guards = ()

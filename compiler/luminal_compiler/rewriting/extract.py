@@ -18,6 +18,7 @@ from luminal_compiler.child import CHILD
 from luminal_compiler.rewriting import egraph
 from luminal_compiler.rewriting.facts import Facts
 from luminal_compiler.terms import (
+    NONPOSITIVE,
     REDUCING,
     Axis,
     Form,
@@ -156,6 +157,7 @@ class EGraph:
             limit = self._facts.limits[max(number, ~number)]
             skips[eclass].append(replace(limit, presumed=number < 0))
         rescales = {eclass: rest for eclass, *rest in self._tables["rescales"]}
+        weighing = {eclass for (eclass,) in self._tables["weighs"]}
         built: dict[int, Term] = {}
         made_by: dict[Term, str] = {}
         for eclass in postorder(self._roots, lambda eclass: choice[eclass].operands):
@@ -163,7 +165,9 @@ class EGraph:
             operands = tuple(built[operand] for operand in spelling.operands)
             dtype = written.dtype if written else operands[0].dtype
             arg = written.arg if written and written.op is spelling.op else None
-            if spelling.op in REDUCING:
+            if eclass in weighing:
+                arg = NONPOSITIVE
+            elif spelling.op in REDUCING:
                 assert spelling.reduction is not None
                 limits = tuple(
                     replace(limit, bound=built[self._class[limit.bound]])

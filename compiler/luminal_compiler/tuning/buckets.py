@@ -1,10 +1,12 @@
 """The sizes to tune for. A model gets one plan for each, and any plan is right for all sizes."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 from luminal.errors import ShapeError
 from luminal.ir import dims
-from luminal.ir.ops import REDUCTIONS
+from luminal.ir.node import Node, toposort
+from luminal.ir.ops import REDUCTIONS, Op
 from luminal.ir.program import Program
 from luminal.ir.samples import fit_sizes
 
@@ -16,6 +18,7 @@ _ROWS_AND_SIDES = ((1, 64), (1, 224), (8, 224))
 # In operations. Below the first, one plan serves all sizes; above the second, timing is too slow.
 _TRIVIAL, _TOO_SLOW = 1 << 19, 16_000_000_000
 _TOO_LARGE = 1 << 25
+_TOO_LONG = 100_000  # Nodes for the interpreter to compute, when it verifies.
 _MOST_BUCKETS = 3
 
 
@@ -46,16 +49,30 @@ def fit(program: Program, wanted: dict[str, int]) -> dict[str, int] | None:
 
 
 def work(program: Program, sizes: dict[str, int]) -> int:
-    """Roughly the operations of one call, with the body of a scan counted once."""
-    reduced = (node.sources[0] for node in program.nodes if node.op in REDUCTIONS)
-    counted = (*reduced, *program.inputs.values(), *program.roots)
-    return sum(dims.evaluate(node.size, sizes) for node in counted)
+    """Roughly the operations of one call."""
+    ports = (*program.inputs.values(), *program.roots)
+    inner = sum(
+        times * dims.evaluate(node.sources[0].size, sizes)
+        for node, times in _runs(program.roots, sizes)
+        if node.op in REDUCTIONS
+    )
+    return inner + sum(dims.evaluate(node.size, sizes) for node in ports)
+
+
+def _runs(roots: Sequence[Node], sizes: dict[str, int]) -> Iterator[tuple[Node, int]]:
+    """Each node, and how often it is computed."""
+    for node in toposort(roots):
+        yield node, 1
+        if node.op is Op.SCAN:
+            count = dims.evaluate(node.arg.count, sizes)
+            yield from ((inner, count * times) for inner, times in _runs(node.arg.results, sizes))
 
 
 def _affordable(program: Program, sizes: dict[str, int]) -> bool:
     ports = (*program.inputs.values(), *program.roots)
     elements = sum(dims.evaluate(node.size, sizes) for node in ports)
-    return work(program, sizes) <= _TOO_SLOW and elements <= _TOO_LARGE
+    steps = sum(times for _, times in _runs(program.roots, sizes))
+    return work(program, sizes) <= _TOO_SLOW and elements <= _TOO_LARGE and steps <= _TOO_LONG
 
 
 def _wanted(program: Program) -> list[dict[str, int]]:

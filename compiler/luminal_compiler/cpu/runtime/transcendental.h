@@ -62,6 +62,15 @@ INLINE f32v exp_f32(f32v x) {
     return scale(select_f32(x < -104, (f32v){0}, p), n);
 }
 
+/* For x <= 0, in half the instructions. What would be subnormal is zero. */
+INLINE f32v exp_nonpositive_f32(f32v x) {
+    x = at_least_f32(x, splat_f32(-88));
+    f32v biased = fma_f32(x, splat_f32(1.44269504f), splat_f32(ROUNDER + 127)), n = biased - (ROUNDER + 127);
+    f32v r = fma_f32(n, splat_f32(-1.42860677e-6f), fma_f32(n, splat_f32(-0.693145752f), x));
+    f32v p = POLYNOMIAL(r, 1, 1, 0.5f, 0.16666539f, 0.0416662693f, 0.00836712308f, 0.00139473646f);
+    return p * (f32v)((u32v)biased << 23);
+}
+
 INLINE f32v exp2_f32(f32v x) {
     f32v clamped = clamp(x, -151, 129), n = clamped + ROUNDER - ROUNDER, r = clamped - n;
     f32v p = POLYNOMIAL(r, 1, 0.693147182f, 0.240226492f, 0.0555035733f, 0.00961823761f,
@@ -110,25 +119,28 @@ INLINE f32v log1p_f32(f32v x) {
     return select_f32(u == 1, x, log_f32(u) + lost);
 }
 
-/* Both are exactly ±1 from where the true value rounds to it. */
-INLINE f32v saturate(f32v x, float edge, f32v result) {
-    return select_f32(abs_f32(x) >= edge, (f32v)((i32v)splat_f32(1) | sign_f32(x)), clamp(result, -1, 1));
+/* An odd function that tends to 1: `x + x·near` within ±`edge`, and `far` beyond. Each `far` is 1
+ * minus something small, so that GELU's 1 + erf(x) keeps its digits. */
+INLINE f32v odd(f32v x, float edge, f32v near, f32v far) {
+    f32v size = abs_f32(x), result = select_f32(size < edge, fma_f32(size, near, size), far);
+    return (f32v)((i32v)result | sign_f32(x));
 }
 
 INLINE f32v erf_f32(f32v x) {
-    f32v z = x * x;
-    f32v p = POLYNOMIAL(z, 1.12837911f, 0.190407276f, 0.0527488366f, 0.00376565382f,
-                        0.000284883863f, 2.05008496e-06f);
-    f32v q = POLYNOMIAL(z, 1, 0.502076805f, 0.114109457f, 0.0149692893f, 0.00116254506f,
-                        3.80917481e-05f);
-    return saturate(x, 3.92f, x * p / q);
+    f32v z = x * x, t = at_most_f32(abs_f32(x), splat_f32(3.92f)) - 1;
+    f32v near = POLYNOMIAL(z, 0.128379121f, -0.37612322f, 0.112801455f, -0.0267102756f,
+                           0.00491627585f, -0.000562592351f);
+    f32v root = POLYNOMIAL(t, 0.793580174f, -0.261779368f, -0.040445935f, 0.0186393131f,
+                           0.00281818863f, -0.00157116109f, 0.000151155633f); /* (1 - erf)^(1/8) */
+    root *= root, root *= root;
+    return odd(x, 1, near, fma_f32(-root, root, splat_f32(1)));
 }
 
 INLINE f32v tanh_f32(f32v x) {
-    f32v z = x * x;
-    f32v p = POLYNOMIAL(z, 1, 0.133797184f, 0.00349403429f, 2.05834785e-05f, 1.33190694e-08f);
-    f32v q = POLYNOMIAL(z, 1, 0.467130333f, 0.025871072f, 0.000328309252f, 7.7620183e-07f);
-    return saturate(x, 9.02f, x * p / q);
+    f32v z = x * x, e = exp_nonpositive_f32(-2 * abs_f32(x));
+    f32v near = POLYNOMIAL(z, -2.89880724e-08f, -0.333329588f, 0.133254051f, -0.0533443838f,
+                           0.019582808f, -0.00471618026f);
+    return odd(x, 0.75f, near, fma_f32(e / (1 + e), splat_f32(-2), splat_f32(1)));
 }
 
 /* sin(x + turns · π/2). The angle is reduced in float64, which is exact enough below 2²⁰. */
