@@ -39,6 +39,9 @@ class Name:
     def bounds(self) -> tuple[int, int]:
         return self.low, max(self.low, bounds(self.high)[1])
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def __str__(self) -> str:
         return self.name
 
