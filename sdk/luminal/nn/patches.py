@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from luminal.ir import dims
 from luminal.ir.dims import Dim
 from luminal.nn.windows import Ints, check_rank, padded, per_axis, sides, windows
@@ -24,14 +26,15 @@ def unfold(
 
 def fold(
     x: Tensor,
-    output_size: Dim | tuple[Dim, Dim],
+    output_size: Dim | Sequence[Dim],
     kernel_size: Ints,
     dilation: Ints = 1,
     padding: Ints = 0,
     stride: Ints = 1,
 ) -> Tensor:
     """Each element is added at the place that `unfold` would have taken it from."""
-    height, width = per_axis(output_size, 2, "output_size")
+    sizes: Sequence[Dim] = per_axis(output_size, 2, "output_size")
+    height, width = sizes
     top, left = per_axis(padding, 2, "padding")
     plane = (height + 2 * top, width + 2 * left)
     places = x.graph.arange(dims.product(plane)).reshape(1, *plane)

@@ -118,7 +118,7 @@ def adaptive_max_pool(count: int, x: Tensor, output_size: Dim | Sequence[Dim | N
 
 def _resized_axes(count: int, x: Tensor, size: Dim | Sequence[Dim | None]) -> list[tuple[int, Dim]]:
     check_rank(x, count)
-    sizes = per_axis(size, count, "output_size")
+    sizes: Sequence[Dim | None] = per_axis(size, count, "output_size")
     wanted = enumerate(sizes, x.ndim - count)
     return [(axis, bins) for axis, bins in wanted if bins is not None and bins != x.shape[axis]]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias, TypeVar, overload
+from typing import TypeAlias, TypeVar
 
 from luminal.errors import ShapeError
 from luminal.ir import dims
@@ -20,10 +20,6 @@ Padding: TypeAlias = "int | Sequence[Dim | Sides]"
 """An amount for every axis, or for each axis either an amount or `(before, after)`."""
 
 
-@overload
-def per_axis(value: Sequence[T], count: int, what: str) -> tuple[T, ...]: ...
-@overload
-def per_axis(value: T, count: int, what: str) -> tuple[T, ...]: ...
 def per_axis(value: T | Sequence[T], count: int, what: str) -> tuple[T, ...]:
     values = tuple(value) if isinstance(value, Sequence) else (value,)
     if len(values) not in (1, count):
@@ -32,7 +28,7 @@ def per_axis(value: T | Sequence[T], count: int, what: str) -> tuple[T, ...]:
 
 
 def sides(padding: Padding, count: int) -> list[Sides]:
-    amounts = per_axis(padding, count, "padding")
+    amounts: Sequence[Dim | Sides] = per_axis(padding, count, "padding")
     return [amount if isinstance(amount, tuple) else (amount, amount) for amount in amounts]
 
 

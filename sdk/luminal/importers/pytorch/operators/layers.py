@@ -27,8 +27,10 @@ def _max_pool(count: int, x: Tensor, *settings: Any, return_indices: bool = Fals
 
 
 def _upsample(mode: str, antialias: bool, x: Tensor, size: Any, *settings: Any) -> Tensor:
-    *corners, factors = settings
-    return F.interpolate(x, size, factors, mode, any(corners), antialias=antialias)
+    """The factors come as one list or one by one, and where given they place the samples."""
+    corners, *scales = (False, *settings) if "nearest" in mode else settings
+    factors = scales[0] if isinstance(scales[0], Sequence) else None if None in scales else scales
+    return F.interpolate(x, None if factors else size, factors, mode, corners, antialias=antialias)
 
 
 def _statistics(x: Tensor, axes: Sequence[int], eps: float, keepdim: bool) -> list[Tensor]:
@@ -106,9 +108,9 @@ def _per_rank(count: int) -> Table:
         f"adaptive_avg_pool{count}d": partial(pooling.adaptive_avg_pool, count),
         f"_adaptive_avg_pool{count}d": partial(pooling.adaptive_avg_pool, count),
         f"adaptive_max_pool{count}d": lambda x, size: [pooling.adaptive_max_pool(count, x, size)],
-        f"upsample_nearest{count}d.vec": partial(_upsample, "nearest", False),
-        f"_upsample_nearest_exact{count}d.vec": partial(_upsample, "nearest-exact", False),
-        f"upsample_{linear}{count}d.vec": partial(_upsample, linear, False),
+        f"upsample_nearest{count}d": partial(_upsample, "nearest", False),
+        f"_upsample_nearest_exact{count}d": partial(_upsample, "nearest-exact", False),
+        f"upsample_{linear}{count}d": partial(_upsample, linear, False),
     }
 
 
@@ -119,9 +121,9 @@ OPERATORS: Table = {
     "convolution": _convolution,
     "im2col": F.unfold,
     "col2im": F.fold,
-    "upsample_bicubic2d.vec": partial(_upsample, "bicubic", False),
-    "_upsample_bicubic2d_aa.vec": partial(_upsample, "bicubic", True),
-    "_upsample_bilinear2d_aa.vec": partial(_upsample, "bilinear", True),
+    "upsample_bicubic2d": partial(_upsample, "bicubic", False),
+    "_upsample_bicubic2d_aa": partial(_upsample, "bicubic", True),
+    "_upsample_bilinear2d_aa": partial(_upsample, "bilinear", True),
     "_native_batch_norm_legit_no_training": _batch_norm,
     "_native_batch_norm_legit.no_stats": _batch_statistics,
     "_native_batch_norm_legit_functional": _in_training,

@@ -1,6 +1,7 @@
 """Reductions, running totals, sorting and products of matrices."""
 
 from collections.abc import Callable, Sequence
+from string import ascii_lowercase
 from typing import Any
 
 from luminal.importers.pytorch.operators.table import Table, methods
@@ -28,6 +29,17 @@ def _einsum(equation: str, operands: Sequence[Tensor], path: Any = None) -> Tens
     return einsum(equation, *operands)
 
 
+def _trilinear(a: Tensor, b: Tensor, c: Tensor, *settings: Any) -> Tensor:
+    """Each operand gains some axes, and their product is summed over others."""
+    *gained, summed, _unroll = settings
+    letters = ascii_lowercase[: a.ndim + len(gained[0])]
+    *terms, result = (
+        "".join(letter for axis, letter in enumerate(letters) if axis not in absent)
+        for absent in (*gained, summed)
+    )
+    return einsum(f"{','.join(terms)}->{result}", a, b, c)
+
+
 def _distances(a: Tensor, b: Tensor, p: float, _compute_mode: int | None) -> Tensor:
     return (a.unsqueeze(-2) - b.unsqueeze(-3)).norm(p, -1)
 
@@ -43,6 +55,7 @@ OPERATORS: Table = {
     "_softmax": lambda x, dim, widen: (x.float() if widen else x).softmax(dim),
     "log_softmax.int": _in_dtype(Tensor.log_softmax),
     "softmax.int": _in_dtype(Tensor.softmax),
+    "_trilinear": _trilinear,
     "bilinear": F.bilinear,
     "einsum": _einsum,
     "linalg_vector_norm": _norm,
