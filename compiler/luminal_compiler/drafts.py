@@ -48,5 +48,10 @@ class Drafts:
         return Planner(program, self._extract, sizes, reach, self._threads, target).plan()
 
     def _scheduled(self, plan: Plan) -> Scheduled:
-        spaces = (self._workshop.space(plan, kernel) for kernel in plan.kernels)
-        return Scheduled(plan, {x.kernel: Estimator(x, self._threads).best() for x in spaces})
+        """Each kernel goes to the C compiler at once, which works while the next is scheduled."""
+        workshop, choices = self._workshop, {}
+        for kernel in plan.kernels:
+            space = workshop.space(plan, kernel)
+            choices[kernel] = Estimator(space, self._threads).best()
+            workshop.toolchain.start([workshop.source(space, choices[kernel]).text])
+        return Scheduled(plan, choices)

@@ -76,10 +76,9 @@ def _compile(
     tell(Progress("rewriting", 0.0))
     drafts = Drafts(workshop, options, threads)
     partitions = drafts.partitions(alternatives=options.budget > 0)
-    tell(Progress("building", 0.1))
+    tell(Progress("building", 0.1 if options.budget else 0.4))
     workshop.stock([draft.plan for entrants in partitions for draft in entrants])
     model = [entrants[0] for entrants in partitions]
-    toolchain.objects(text for draft in model for text in workshop.files([draft]).values())
     device = f"{host.cpu_name()}, {toolchain.target.name}, {threads} threads, version {VERSION}"
     search = Search(bench, options, ScheduleCache(options.cache, device) if options.cache else None)
 
@@ -92,9 +91,9 @@ def _compile(
     if options.budget:
         model = search.run(partitions, go_on)
     searched = search.elapsed
-    tell(Progress("verifying", 0.9 if options.budget else 0.6))
     workshop.stock([scheduled.plan for scheduled in model])
     manifest = workshop.build(model, workshop.folder)
+    tell(Progress("verifying", 0.9 if options.budget else 0.7))
     verifier = Verifier(program, threads)
     error = verifier.check(workshop.folder, manifest, drafts.buckets)
     histories = [course.history for course in search.courses] + [[]] * len(model)

@@ -115,6 +115,9 @@ class Step:
     rows: Axis | None = None
     """The other axis of the block of accumulators."""
 
+    def __hash__(self) -> int:
+        return hash(self.target)
+
     @property
     def over(self) -> tuple[Axis, ...]:
         return self.reduce.over if self.reduce else ()
@@ -173,16 +176,23 @@ class Kernel:
     """For each tile of `grid`: `head`, then `loop` for each tile of `stream`, then `tail`."""
 
     grid: tuple[Axis, ...]
-    memories: tuple[Memory, ...]
-    """Its arguments in order, then its local tiles."""
     head: tuple[Step, ...] = ()
     stream: Axis | None = None
     loop: tuple[Step, ...] = ()
     tail: tuple[Step, ...] = ()
     bounds: tuple[Bound, ...] = ()
-    sort: Sort | None = None
     checks: tuple[Check, ...] = ()
     """If one fails after `loop`, the tile starts again without the bounds that were presumed."""
+    sort: Sort | None = None
+
+    @cached_property
+    def memories(self) -> tuple[Memory, ...]:
+        """Its arguments in order, then its local tiles."""
+        roots = [part for step in self.steps for part in step.parts]
+        roots += [bound.edge for bound in self.bounds]
+        roots += [self.sort.key, self.sort.target, load(self.sort.entries, 0)] if self.sort else []
+        used = dict.fromkeys(part.arg for part in parts(roots) if part.op is Kind.LOAD)
+        return tuple(sorted(used, key=lambda memory: memory.size is not None))
 
     @property
     def arguments(self) -> tuple[Memory, ...]:

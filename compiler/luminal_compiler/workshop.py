@@ -83,7 +83,7 @@ class Workshop:
         assert self._offsets is not None
         toolchain, target = self.toolchain, self.toolchain.target
         sources, pool = list(self.files(model).values()), (RUNTIME / "pool.c").read_text()
-        toolchain.objects([*sources, pool])
+        toolchain.start([*sources, pool])
         return {
             "device": "cpu",
             "target": {

@@ -38,6 +38,13 @@ def cores() -> int:
     return count or 1
 
 
+def cache_bytes(level: int) -> int:
+    """The size of a core's first or second data cache, or a common one if it cannot be read."""
+    folder = f"/sys/devices/system/cpu/cpu0/cache/index{0 if level == 1 else 2}"
+    kilobytes = _read(f"{folder}/size").strip().removesuffix("K")
+    return (int(kilobytes) if kilobytes.isdigit() else 32 if level == 1 else 1024) << 10
+
+
 def memory_bytes() -> int:
     """The memory that this process may use, within a container's limit."""
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -189,3 +189,27 @@ def test_convolutions_keep_their_channels_innermost_and_copy_no_patches():
 def test_repeated_blocks_are_compiled_once():
     counts = [len(plan(graphs.feed_forward(layers=n).bundle().main).kernels) for n in (2, 12)]
     assert counts[0] == counts[1] <= 3
+
+
+@generated
+@given(st.integers(2, 9), st.integers(0, 2), st.integers(1, 3))
+def test_what_is_padded_for_a_window_is_stored_with_its_margins(side, top, left):
+    graph = lm.Graph()
+    x = nn.functional.conv2d(
+        graph.input("x", (2, 3, side, side)), graphs.weight(graph, 20, 3, 1, 1)
+    )
+    y = nn.functional.conv2d(x, graphs.weight(graph, 20, 20, 2, 3), padding=(top, left))
+    (y.mean((2, 3)) + x.amax((2, 3))).retrieve("y")
+    planned = holds(graph, None, side, reach=0)
+    plain = [step for kernel in planned.kernels for step in kernel.steps if not step.reduce]
+    assert [step.value.arg for step in plain] == [0] * (4 if top else 2)
+
+
+@generated
+@given(st.lists(st.integers(3, 30), min_size=2, max_size=5), NUMBER)
+def test_a_large_concatenation_is_plain_copies(widths, dtype):
+    graph = lm.Graph()
+    parts = [graph.input(f"x{n}", (8000, width), dtype) for n, width in enumerate(widths)]
+    lm.cat(parts, 1).retrieve("y")
+    launches = [launch for launch, _ in holds(graph, None, 0).launches()]
+    assert [step.value.op for x in launches for step in x.kernel.steps] == ["load"] * len(widths)

@@ -15,8 +15,10 @@ from luminal_compiler import tiles
 from luminal_compiler.cpu.code import Code, integer
 from luminal_compiler.cpu.values import Lanes, constant, register
 from luminal_compiler.terms import Axis, extent
-from luminal_compiler.tiles import Step
+from luminal_compiler.tiles import Kind, Step, Value
 from luminal_compiler.tuning.schedule import Schedule, ladder, streamed_weight
+
+_CROWDED = 8
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class _Nest:
         self.across = step.vector in step.over
 
     def map(self, code: Code) -> None:
+        self._hoist(code, 0)
         code.line(f"int64_t v = {self.start} / LANES;")
         if self.step.vector:
             with code.block(f"for (; (v + 1) * LANES <= {self.end}; v++)") as body:
@@ -117,6 +120,7 @@ class _Nest:
         r, c = (dims.lift(Name(name, 0, 64)) for name in "rc")
         partial = self.ragged and not self.across
         whole = f"least(columns, {self.end} / LANES - v)" if partial else "columns"
+        self._hoist(code, r)
         code.line("int64_t c = 0;")
         if self.step.vector:
             with code.block(f"for (; c < {whole}; c++)") as body:
@@ -124,6 +128,18 @@ class _Nest:
         if partial:
             with code.block("if (c < columns)") as body:
                 self._finish(body, r, c, True, "totals[r][c]")
+
+    def _hoist(self, code: Code, row: Dim) -> None:
+        """Compute once what all of a row's vectors share. Stores keep the C compiler from it."""
+        step, varying = self.step, set[Value]()
+        if step.vector not in step.axes:
+            return
+        lanes = self._lanes(code, row, 0, "ALL")
+        for part in tiles.parts([step.value, step.target]):
+            if step.vector in part.names or part.op is Kind.TOTAL or varying & set(part.operands):
+                varying.add(part)
+            else:
+                lanes.value(part)
 
     def _heights(self) -> list[int]:
         most = self.ranges.schedule.blocks[self.step].rows
@@ -173,7 +189,10 @@ class _Nest:
             (row, column): f"a{row}_{column}" for row in range(height) for column in range(width)
         }
         start = constant(identity(reduce.combine, reduce.dtype), reduce.dtype)
-        code.line(f"{kind}v {', '.join(f'{total} = {start}' for total in totals.values())};")
+        if len(totals) >= _CROWDED:
+            code.line("free_registers();")
+        code.line(f"const {kind}v start = {start};")
+        code.line(f"{kind}v {', '.join(f'{total} = start' for total in totals.values())};")
         if self.across:
             return self._accumulate_across(code, totals)
         masks = ["ALL"] * (width - 1) + [self._mask(code, width - 1) if partial else "ALL"]

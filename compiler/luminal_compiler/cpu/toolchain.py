@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -25,9 +25,9 @@ _FLAGS = (
     "-fno-tree-vectorize",
 )
 _SECONDS = 300
-_REMEMBERED = 4096
+_REMEMBERED = 2048
 
-_built: dict[tuple[object, ...], bytes] = {}
+_jobs: dict[tuple[object, ...], Future[bytes]] = {}
 
 
 def find_compiler() -> tuple[str, ...]:
@@ -49,29 +49,31 @@ class Toolchain:
     command: tuple[str, ...]
     flags: tuple[str, ...] = ()
 
-    def objects(self, sources: Iterable[str]) -> dict[str, bytes]:
-        """Machine code for each source. The longest start first, on all cores."""
+    def start(self, sources: Iterable[str]) -> dict[str, Future[bytes]]:
+        """Have each source compiled in the background. The longest go first."""
         ordered = sorted(set(sources), key=len, reverse=True)
-        with ThreadPoolExecutor(host.cores()) as pool:
-            return dict(zip(ordered, pool.map(self._object, ordered), strict=True))
+        return {text: self._job({"source.c": text.encode()}, "-c", "source.c") for text in ordered}
 
     def library(self, folder: Path, stem: str, sources: Sequence[str]) -> str:
         """Build a shared library in `folder`. Returns its name, which depends on its content."""
-        objects = self.objects(sources)
-        files = {f"{number}.o": objects[text] for number, text in enumerate(dict.fromkeys(sources))}
-        data = self._run(files, "-shared", *files, "-lm", "-pthread")
+        jobs = self.start(sources)
+        files = {f"{n}.o": jobs[text].result() for n, text in enumerate(dict.fromkeys(sources))}
+        data = self._job(files, "-shared", *files, "-lm", "-pthread").result()
         name = f"{stem}-{hashlib.sha256(data).hexdigest()[:16]}.so"
         if not (folder / name).exists():
             (folder / name).write_bytes(data)
         return name
 
-    def _object(self, source: str) -> bytes:
-        return self._run({"source.c": source.encode()}, "-c", "source.c")
-
-    def _run(self, files: dict[str, bytes], *arguments: str) -> bytes:
+    def _job(self, files: dict[str, bytes], *arguments: str) -> Future[bytes]:
         key = (self, arguments, *(hashlib.sha256(data).digest() for data in files.values()))
-        if (known := _built.get(key)) is not None:
-            return known
+        job = _jobs.get(key)
+        if job is None or (job.done() and job.exception()):
+            if len(_jobs) >= _REMEMBERED:
+                _jobs.clear()
+            job = _jobs[key] = _workers(os.getpid()).submit(self._run, files, arguments)
+        return job
+
+    def _run(self, files: dict[str, bytes], arguments: Sequence[str]) -> bytes:
         target = (*self.target.flags, f"-DLANES={self.target.lanes}", f"-I{RUNTIME}")
         command = [*self.command, *_FLAGS, *target, *self.flags, *arguments, "-o", "result"]
         with tempfile.TemporaryDirectory(prefix="luminal-") as folder:
@@ -89,15 +91,10 @@ class Toolchain:
                     f"Clang 14, or newer, with the C library's headers. It said:\n"
                     f"{done.stderr.decode(errors='replace')[:2000]}"
                 )
-            result = Path(folder, "result").read_bytes()
-        if len(_built) >= _REMEMBERED:
-            _built.clear()
-        _built[key] = result
-        return result
+            return Path(folder, "result").read_bytes()
 
 
 @cache
-def runtime_digest() -> str:
-    """Changes whenever the hand-written C does."""
-    texts = (path.read_bytes() for path in sorted(RUNTIME.iterdir()))
-    return hashlib.sha256(b"".join(texts)).hexdigest()[:16]
+def _workers(process: int) -> ThreadPoolExecutor:
+    """By process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(host.cores(), "c-compiler")

@@ -136,17 +136,21 @@ class Lanes:
                 text = f"splat_{kind}({f'{mask} ? {element} : 0' if load.guards else element})"
             case 1:
                 text = f"load_{kind}({self.address(load, offset)}, {mask})"
+                if load.guards:  # CPUs are slow to load nothing from where nothing is mapped.
+                    text = f"{mask} ? {text} : ({kind}v){{0}}"
             case _:
                 text = f"GATHER({kind}, {mask}, {_base(load)}[{integer(offset)}])"
         return f"widen_{_NARROW[load.dtype]}({text})" if load.dtype in _NARROW else text
 
     def _look_up(self, lookup: Value, index: str) -> str:
-        mask, limit = self._mask(lookup.guards), integer(lookup.index)
+        limit = integer(lookup.index)
         own = (name for name in lookup.names if name in self.at or name in self._lookups)
         if self._stride(dims.total(self._dim(dims.lift(name)) for name in own)) == 0:
+            mask = self._mask(lookup.guards, "ALL")
             text = self.code.define("int64_t", f"checked(call, {index}[0], {limit}, {mask})")
             name = Name(text, 0, lookup.arg.high)
         else:
+            mask = self._mask(lookup.guards)
             each = f"LANEWISE(i64, checked(call, {index}[lane], {limit}, {mask} >> lane & 1))"
             name = Name(f"{self.code.define('i64v', each)}[lane]", 0, lookup.arg.high)
             self._varying.add(name)

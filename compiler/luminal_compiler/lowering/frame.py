@@ -1,6 +1,5 @@
 """What one kernel calls things: its axes, its arguments and its local tiles."""
 
-from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -9,7 +8,7 @@ from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
 from luminal_compiler import tiles
 from luminal_compiler.terms import Axis, Term, extent, new_axis
-from luminal_compiler.tiles import Memory, Value
+from luminal_compiler.tiles import Kernel, Memory, Value
 from luminal_compiler.weights import Packed
 
 Argument: TypeAlias = Term | Packed
@@ -22,14 +21,13 @@ class Frame:
         self.lanes = lanes
         self.tiled: Collection[Axis | None] = ()
         self.arguments: dict[Argument, Memory] = {}
-        self._asked = Counter[Argument]()
         self._locals: dict[Hashable, Memory] = {}
         self._axes: dict[Axis, Axis] = {}
 
-    @property
-    def memories(self) -> tuple[Memory, ...]:
-        used = (memory for key, memory in self.arguments.items() if self._asked[key])
-        return (*used, *self._locals.values())
+    def close(self, kernel: Kernel) -> tuple[Kernel, list[Argument]]:
+        """`kernel`, with what to pass for each of its arguments."""
+        keys = {memory: key for key, memory in self.arguments.items()}
+        return kernel, [keys[memory] for memory in kernel.arguments]
 
     def axis(self, axis: Axis) -> Axis:
         return self._axes.setdefault(axis, new_axis(f"i{len(self._axes)}", extent(axis)))
@@ -41,14 +39,8 @@ class Frame:
         return {axis: dims.lift(self.axis(axis)) for axis in axes}
 
     def argument(self, key: Argument, dtype: DType) -> Memory:
-        self._asked[key] += 1
         memory = Memory(f"m{len(self.arguments)}", dtype, constant=isinstance(key, Packed))
         return self.arguments.setdefault(key, memory)
-
-    def repack(self, old: Packed, new: Packed) -> Memory:
-        """Another layout of a constant. The old one goes, unless something else asked for it."""
-        self._asked[old] -= 1
-        return self.argument(new, old.node.dtype)
 
     def scratch(self, key: Hashable, dtype: DType, size: Dim) -> Memory:
         return self._locals.setdefault(key, Memory(f"t{len(self._locals)}", dtype, size=size))

@@ -58,7 +58,7 @@ def _reusing(step: Step) -> list[Axis]:
     return [axis for axis in others if all(axis not in operand.names for operand in vectors)]
 
 
-def with_rows(step: Step, sizes: Sizes) -> Step:
+def _with_rows(step: Step, sizes: Sizes) -> Step:
     if step.reduce is None:
         return step
     others = [axis for axis in step.axes if axis != step.vector and extent(axis) != 1]
@@ -67,8 +67,9 @@ def with_rows(step: Step, sizes: Sizes) -> Step:
     return replace(step, rows=others[-1] if others else None)
 
 
-def pack_operands(step: Step, frame: Frame, sizes: Sizes, alone: bool) -> Iterator[Step]:
-    """Steps that copy a dot's awkward operands to local tiles, and then the dot on those."""
+def blocked(step: Step, frame: Frame, sizes: Sizes, alone: bool) -> Iterator[Step]:
+    """`step` with its rows chosen, after any steps that copy a dot's awkward operands to tiles."""
+    step = _with_rows(step, sizes)
     if step.reduce is None or not step.is_dot or step.vector not in step.axes:
         yield step
         return

@@ -13,11 +13,13 @@ from luminal_compiler.lowering import loops
 from luminal_compiler.lowering.formulas import Formulas, accumulator, apply, cast, literal
 from luminal_compiler.lowering.frame import Argument, Frame
 from luminal_compiler.lowering.layout import Layout
+from luminal_compiler.lowering.margins import Padded
 from luminal_compiler.lowering.one_pass import one_pass
 from luminal_compiler.lowering.partition import Group
+from luminal_compiler.lowering.pieces import cut_at_seams
 from luminal_compiler.lowering.stages import Stage
 from luminal_compiler.lowering.words import in_words
-from luminal_compiler.terms import Axis, Limit, Sizes, Term, extent, row_major
+from luminal_compiler.terms import Axis, Limit, Sizes, Term, extent, new_axis, row_major
 from luminal_compiler.tiles import Bound, Kernel, Kind, Memory, Reduce, Sort, Step, Value, Words
 
 _FAR = 1 << 40  # Beyond every axis, and far from overflowing.
@@ -27,19 +29,24 @@ _FAR = 1 << 40  # Beyond every axis, and far from overflowing.
 class Context:
     stages: Mapping[Term, Stage]
     layouts: Mapping[Stage, Layout]
+    padded: Mapping[Term, Padded]
     sizes: Sizes
     lanes: int
     words: Collection[Words]
 
 
-def lower(group: Group, context: Context) -> Iterator[tuple[Kernel, list[Argument]]]:
+def lower(group: Group, context: Context) -> list[tuple[Kernel, list[Argument]]]:
     """The kernels to launch in order, each with its arguments."""
-    last = group.stages[-1]
-    makers = [_Lowering.sort] if last.term.op is Op.SORT else [_Lowering.stages]
-    for make in makers + [_Lowering.scatter] * (last.term.op is Op.SCATTER):
-        lowering = _Lowering(group, context)
-        kernel = make(lowering)
-        yield kernel, [key for key, x in lowering.frame.arguments.items() if x in kernel.memories]
+    term, lowering = group.stages[-1].term, _Lowering(group, context)
+    if term.op is Op.SORT:
+        kernels = [lowering.sort()]
+    elif term.op is Op.SCATTER:
+        kernels = [*lowering.stages(), lowering.scatter()]
+    elif padded := next((x for x in context.padded.values() if x.term is term), None):
+        kernels = [lowering.borders(padded)]
+    else:
+        kernels = [*lowering.stages()]
+    return [lowering.frame.close(kernel) for kernel in kernels]
 
 
 class _Lowering:
@@ -50,22 +57,35 @@ class _Lowering:
         self.stream = self.frame.axis(group.stream) if group.stream else None
         self.frame.tiled = (*self.grid, self.stream)
 
-    def stages(self) -> Kernel:
+    def stages(self) -> Iterator[Kernel]:
         group, frame, sizes = self.group, self.frame, self.context.sizes
         bounds = tuple(map(self._bound, group.limits))
         if self.stream:
             head, loop, tail, checks = one_pass(group, frame, sizes, self._step)
-            return Kernel(
-                self.grid, frame.memories, head, self.stream, loop, tail, bounds, None, checks
-            )
+            yield Kernel(self.grid, head, self.stream, loop, tail, bounds, checks)
+            return
         steps = [self._step(stage) for stage in group.stages]
-        alone = len(steps) == 1
-        if alone and not bounds:
-            steps = [loops.merge_axes(steps[0])]
-            frame.tiled = self.grid = steps[0].axes
-        steps = [loops.with_rows(step, sizes) for step in steps]
-        head = tuple(new for old in steps for new in loops.pack_operands(old, frame, sizes, alone))
-        return Kernel(self.grid, frame.memories, head, bounds=bounds)
+        if len(steps) > 1 or bounds:
+            head = tuple(
+                x for step in steps for x in loops.blocked(step, frame, sizes, alone=False)
+            )
+            yield Kernel(self.grid, head, bounds=bounds)
+            return
+        for piece in map(loops.merge_axes, cut_at_seams(steps[0], sizes)):
+            frame.tiled = piece.axes
+            yield Kernel(piece.axes, tuple(loops.blocked(piece, frame, sizes, alone=True)))
+
+    def borders(self, padded: Padded) -> Kernel:
+        layout, steps = self.context.layouts[self.group.stages[0]], []
+        for cut, start, length in padded.borders():
+            slab = new_axis(f"{cut} from {start}", length)
+            axes = self.frame.axes([slab if axis == cut else axis for axis in layout.order])
+            at: dict[Axis, Dim] = dict(zip(layout.order, map(dims.lift, axes), strict=True))
+            at[cut] += start
+            target = self._formulas(None).load(padded.term, at)
+            steps.append(Step(axes, axes[-1], target, literal(0, padded.term.dtype)))
+        whole = (axis for axis in self.grid[:-1] if all(axis in step.axes for step in steps))
+        return Kernel(tuple(whole), tuple(steps))
 
     def scatter(self) -> Kernel:
         """The updates, in order. Tiles cut only the axes that are not looked up."""
@@ -80,7 +100,7 @@ class _Lowering:
         if term.arg.combine is not None:
             update = apply(term.arg.combine, target, update)
         step = Step((*self.frame.axes(term.arg.over), *trailing), vector, target, update)
-        return Kernel(trailing, self.frame.memories, (step,))
+        return Kernel(trailing, (step,))
 
     def sort(self) -> Kernel:
         term = self.group.stages[-1].term
@@ -90,7 +110,7 @@ class _Lowering:
         target = tiles.load(self.frame.argument(term, term.dtype), row_major(axes) * extent(along))
         entries = self.frame.scratch("entries", DType.INT64, 4 * extent(along))
         sort = Sort(tuple(axes), along, key, target, term.arg, entries)
-        return Kernel(tuple(axes), self.frame.memories, sort=sort)
+        return Kernel(tuple(axes), sort=sort)
 
     def _step(self, stage: Stage, total: Value | None = None) -> Step:
         """The stage as one step. Given the `total` of its reduction, only what follows that."""
@@ -135,6 +155,8 @@ class _Lowering:
             packed = weights.packing(term.arg, index, vector, depth, self.context.lanes)
             return self.frame.argument(packed, term.dtype), packed.offset(index)
         stage, at = self.context.stages[term], dict(zip(term.axes, index, strict=True))
+        if padded := self.context.padded.get(term):
+            return self._locate(vector, depth, padded.term, padded.point(at))
         order = self.context.layouts[stage].order
         if stage in self.group.local:
             index = [at[axis] for axis in order]

@@ -41,7 +41,7 @@ def one_pass(
     corrections: dict[Rescale, Value] = {}
 
     def add(steps: list[Step], step: Step) -> None:
-        *packs, step = loops.pack_operands(loops.with_rows(step, sizes), frame, sizes, alone=False)
+        *packs, step = loops.blocked(step, frame, sizes, alone=False)
         written = {other.target.arg for other in loop}
         for pack in packs:
             moves = stream in pack.axes or any(

@@ -75,7 +75,7 @@ def partition(extraction: Extraction, sizes: Sizes, threads: int, reach: Reach) 
 def _may_join(stage: Stage, group: Group, allowed: Fusions) -> bool:
     if {stage.term.op, group.stages[-1].term.op} & _UNFUSED:
         return False
-    if any(site.part == "bound" for site in group.uses(stage)):
+    if any(site.part == "bound" or site.guarded for site in group.uses(stage)):
         return False
     return all((reader, stage.term) in allowed.shares_tile for reader in stage.readers)
 

@@ -14,6 +14,7 @@ from luminal_compiler import weights
 from luminal_compiler.cpu.target import Target
 from luminal_compiler.lowering.layout import choose_layouts
 from luminal_compiler.lowering.lower import Context, lower
+from luminal_compiler.lowering.margins import find_padded
 from luminal_compiler.lowering.partition import Reach, partition
 from luminal_compiler.lowering.plan import Action, Buffer, Launch, Move, Place, Plan, Repeat
 from luminal_compiler.lowering.provenance import rules_behind
@@ -71,7 +72,8 @@ class Planner:
         groups = partition(extraction, self.sizes, self.threads, self.reach)
         stages = {stage.term: stage for group in groups for stage in group.stages}
         layouts = choose_layouts(groups, self.sizes, self.target.lanes)
-        context = Context(stages, layouts, self.sizes, self.target.lanes, self.target.words)
+        padded = find_padded(groups, layouts)
+        context = Context(stages, layouts, padded, self.sizes, self.target.lanes, self.target.words)
         homes: dict[Term, Place] = dict(zip(extraction.roots, targets, strict=True))
         results: dict[Term, list[Buffer]] = {}
 

@@ -120,13 +120,19 @@ def _inlines(
         return False
     if any(site.part == "body" and _is_dot(site.stage) for site in uses):
         return term in allowed.feeds_dot
-    if in_registers or cone.spread <= _CHEAP_MASK:
+    if in_registers or cone.spread <= _CHEAP_MASK or (len(uses) == 1 and _joins(term)):
         return True
     if cone.anchored or len(uses) > _MAX_SITES:
         return False
     repeats = sum(_evaluations(site, sizes) for site in uses) / volume(term.axes, sizes)
     extra = cone.instructions * (repeats - 1)
     return repeats <= 1 or (cone.full_loads <= 1 and extra <= _ROUND_TRIP)
+
+
+def _joins(term: Term) -> bool:
+    """Whether `term` is a concatenation, which only chooses what to load."""
+    padded = (operand.op is Form.VIEW and operand.arg.guards for operand in term.operands[1:])
+    return term.op is Op.SELECT and all(padded)
 
 
 def _could_anchor(term: Term, site: Site) -> bool:

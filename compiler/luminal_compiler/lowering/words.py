@@ -48,7 +48,7 @@ def in_words(step: Step, frame: Frame, available: Collection[Words]) -> Step:
     def load(memory: tiles.Memory, index: dims.Dim) -> Value:
         return tiles.value(Kind.LOAD, DType.UINT32, arg=memory, index=index)
 
-    interleaved = frame.repack(packed, replace(packed, run=run))
+    interleaved = frame.argument(replace(packed, run=run), weight.dtype)
     operands = load(row.arg, indices[0] // run), load(interleaved, indices[1] // run + lane)
     return replace(
         step, reduce=Reduce(Op.ADD, (*step.over[:-1], word), operands, step.reduce.dtype, words)

@@ -154,13 +154,15 @@ class _Graph:
         inner_sizes: dict[Axis, Dim] = {}
         # The axes of a weight stay whole: they are its columns and its depth.
         whole = set(self._fixed)
-        for value in self.values:
-            for read in value.reads:
-                if read.value.node.op is Op.CONSTANT and value.op in (Op.MUL, Op.CAST):
-                    used = dims.names(*read.index)
-                    whole |= used if len(used) > 1 else set()
-                elif read.value.op not in _PRIVATE and not read.guards:
-                    for axis, at in zip(read.value.axes, read.index, strict=True):
+        reads = [(value, read) for value in self.values for read in value.reads]
+        for value, read in reads:
+            if read.value.node.op is Op.CONSTANT and value.op in (Op.MUL, Op.CAST):
+                used = dims.names(*read.index)
+                whole |= used if len(used) > 1 else set()
+        for _, read in reads:
+            if read.value.op not in _PRIVATE and not read.guards:
+                for axis, at in zip(read.value.axes, read.index, strict=True):
+                    if whole.isdisjoint(dims.names(at)):
                         inner_sizes.update(self._reshaped(axis, at))
         parts = {
             axis: tuple(self._new_axes((extent(axis) // size, size), renamed=True))

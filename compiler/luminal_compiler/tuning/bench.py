@@ -33,7 +33,7 @@ class Bench:
         Raises `ChildDiedError` if one of them crashes or hangs.
         """
         workshop = self.workshop
-        workshop.toolchain.objects(text for x in entrants for text in workshop.files([x]).values())
+        workshop.toolchain.start(text for x in entrants for text in workshop.files([x]).values())
         kernels = max(len(entrant.plan.kernels) for entrant in entrants)
         with tempfile.TemporaryDirectory(prefix="luminal-") as folder:
             runs = [(workshop.build([entrant], Path(folder)), 0) for entrant in entrants]

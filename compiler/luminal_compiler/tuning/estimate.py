@@ -13,10 +13,11 @@ from dataclasses import dataclass
 from luminal.ir.ops import Op
 from luminal_compiler import terms
 from luminal_compiler.terms import Axis, volume
-from luminal_compiler.tiles import Kind, Step, Value, lane_slope, parts
+from luminal_compiler.tiles import Kind, Step, Value, lane_slope, parts, slope
 from luminal_compiler.tuning.schedule import Block, Choice, Schedule, Space, ladder, streamed_weight
+from luminal_executors import host
 
-_L1_BYTES, _L2_BYTES = 28 << 10, 600 << 10
+_L1_BYTES, _L2_BYTES = 0.85 * host.cache_bytes(1), 0.7 * host.cache_bytes(2)
 _BYTES_PER_CYCLE = 24
 _LATENCY = 4
 _TASK, _LOOP, _WAKING = 100, 12, 1500
@@ -45,10 +46,17 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class _Operand:
+    instructions: float
+    axes: frozenset[Axis]
+    jumps: bool
+    """Whether each step of the reduction takes it to another cache line, which no CPU foresees."""
+
+
+@dataclass(frozen=True)
 class _Costs:
     epilogue: float
-    operands: Sequence[tuple[float, bool, bool]]
-    """For each: its instructions, and whether it varies along the rows and along the vectors."""
+    operands: Sequence[_Operand]
     weighted: bool
 
 
@@ -63,6 +71,7 @@ class Estimator:
         touched = {x.arg: (x.dtype.itemsize, x.names & axes) for x in loads}
         self._shared = [use for memory, use in touched.items() if memory.size is None]
         self._local = [use for memory, use in touched.items() if memory.size is not None]
+        self._known: dict[object, float] = {}
         self._main = max(kernel.steps, key=self._points, default=None)
 
     def best(self) -> Choice:
@@ -82,7 +91,7 @@ class Estimator:
                 choice = min(choice, *turned, key=cycles)
             return choice if choice == start else descend(choice)
 
-        starts = ([n[-1] * share // 2 for n in options] for share in (0, 1, 2))
+        starts = ([n[-1] * share // 2 for n in options] for share in (0, 1))
         return min((descend(tuple(start)) for start in starts), key=cycles)
 
     def estimate(self, choice: Choice) -> Estimate:
@@ -100,7 +109,11 @@ class Estimator:
         ):
             for step in steps:
                 again = math.prod(counts[axis] for axis in around if axis not in step.axes)
-                compute += again * self._step_cycles(step, schedule, extents, counts)
+                spans = [(extents[a], schedule.tiles.get(a)) for a in (*step.axes, *step.over)]
+                knobs = schedule.direct, schedule.unroll, schedule.prefetch
+                if (key := (step, schedule.blocks.get(step), *spans, *knobs)) not in self._known:
+                    self._known[key] = self._step_cycles(step, schedule, extents, counts)
+                compute += again * self._known[key]
         within = {axis: min(n, schedule.tiles.get(axis, n)) for axis, n in extents.items()}
         local = _nbytes(self._local, within)
         compute *= 1 + 0.03 * math.log2(1 + local / _L1_BYTES) + 0.3 * (local > _L2_BYTES)
@@ -140,22 +153,33 @@ class Estimator:
             return others * (columns[1] * costs.epilogue / 2 + runs * _LATENCY)
         depth = math.prod(extents[axis] / counts.get(axis, 1) for axis in step.over)
         depth /= self._lanes * block.vectors if across else 1
+        plane = {
+            axis: extents[axis] / counts.get(axis, 1)
+            for axis in (step.rows, step.vector, *step.over)
+            if axis
+        }
+        cached = (
+            _nbytes(((4, x.axes.intersection(plane)) for x in costs.operands), plane) < _L1_BYTES
+        )
         cycles = 0.0
         for rows, row_count in pieces(step.rows, 1, block.rows).items():
             for vectors, count in columns.items():
-                inner = self._inner_cycles(costs, rows, vectors, schedule)
+                inner = self._inner_cycles(step, Block(rows, vectors), schedule, cached)
                 results = rows * (4 if across else vectors)
                 overhead = _LOOP + results * (costs.epilogue / 2 + 1 - schedule.direct)
                 cycles += row_count * count * (depth * inner + overhead)
         # Writing a long epilogue out many times costs compile time and instruction cache.
         return others * cycles * (1 + 0.002 * costs.epilogue * schedule.direct)
 
-    def _inner_cycles(self, costs: _Costs, rows: int, vectors: int, schedule: Schedule) -> float:
-        loads = sum(
-            n * (rows if down else 1) * (vectors if along else 1)
-            for n, down, along in costs.operands
-        )
+    def _inner_cycles(self, step: Step, block: Block, schedule: Schedule, cached: bool) -> float:
+        rows, vectors, loads, missed = block.rows, block.vectors, 0.0, 0.0
+        for operand in self._costs[step].operands:
+            down, along = step.rows in operand.axes, step.vector in operand.axes
+            loads += operand.instructions * (rows if down else 1) * (vectors if along else 1)
+            if operand.jumps and not cached:
+                missed += 1 + along * vectors * self._lanes / 32
         cycles = max(rows * vectors / 2, loads / 2, _LATENCY) + 0.04 * (loads + vectors + 3)
+        cycles += 0.4 * missed
         cycles *= 1 + 0.003 * (schedule.unroll - 1) + 0.004 * max(rows - 8, 0)
         return cycles + 0.05 * schedule.prefetch
 
@@ -179,6 +203,14 @@ class Estimator:
                 exposed = 1 - 0.5 * min(1, asked / block.vectors)
         held: dict[Axis, float] = dict(extents)
         totals = [float(_nbytes([memory], held)) for memory in self._shared]
+        if step and step.vector and step.vector in schedule.order and counts[step.vector] > 1:
+            # A tile's short runs begin and end within lines, and the CPU never learns to prefetch.
+            waste = 1 + 16 / schedule.tiles[step.vector]
+            pairs = zip(totals, self._shared, strict=True)
+            totals = [
+                n * (waste if {step.vector, step.rows or step.axes[0]} <= on else 1)
+                for n, (_, on) in pairs
+            ]
         for axis, count in loops:
             held[axis] /= count
             evicted = _nbytes(self._shared, held) > _L2_BYTES
@@ -191,14 +223,11 @@ class Estimator:
         return sum(totals) * exposed
 
     def _step_costs(self, step: Step) -> _Costs:
-        operands = [
-            (
-                instructions([x], step.vector, self._lanes),
-                step.rows in x.names,
-                step.vector in x.names,
-            )
-            for x in (step.reduce.operands if step.reduce else ())
-        ]
+        operands = []
+        for x in step.reduce.operands if step.reduce else ():
+            stride = slope(x.index, step.over[-1]) if step.over else 0
+            jumps = not isinstance(stride, int) or abs(stride) > self._lanes
+            operands.append(_Operand(instructions([x], step.vector, self._lanes), x.names, jumps))
         epilogue = instructions([step.value, step.target], step.vector, self._lanes)
         return _Costs(epilogue, operands, streamed_weight(step) is not None)
 

@@ -59,11 +59,13 @@ class Space:
         reductions = [step for step in dict.fromkeys(kernel.steps) if step.reduce]
         self._reductions = sorted(reductions, key=lambda step: -self._work(step))
         dots = [step for step in self._reductions if step.is_dot and step.vector in step.axes]
+        self._lengths = {axis: volume([axis], sizes) for axis in kernel.tiled}
+        self._vectors = {step.vector for step in kernel.steps}
         self.knobs: dict[str, tuple[Option, ...]] = {}
         for number, step in enumerate(self._reductions):
             self.knobs[f"block {number}"] = self._blocks(step)
         for axis in kernel.tiled:
-            limit = volume([axis], sizes) // (target.lanes if self._is_vector(axis) else 1)
+            limit = self._lengths[axis] // (target.lanes if axis in self._vectors else 1)
             counts = [count for count in _TILE_COUNTS if count < 2 * limit] or [1]
             # A negative count asks for that many equal parts instead.
             self.knobs[f"tile {axis}"] = (*counts, *(-n for n in _CUTS if 2 * n <= limit))
@@ -90,7 +92,7 @@ class Space:
         units = {axis: self._unit(axis, blocks) for axis in self.kernel.tiled}
         tiles = {}
         for (axis, unit), count in zip(units.items(), counts, strict=True):
-            most = -(-volume([axis], self.sizes) // unit)
+            most = -(-self._lengths[axis] // unit)
             tiles[axis] = unit * (min(count, most) if count > 0 else -(most // count))
         grid = self.kernel.grid
         order = (*grid[:-2], grid[-1], grid[-2]) if swap else grid
@@ -119,15 +121,12 @@ class Space:
         return tuple(block for block in blocks if 2 * block.rows * block.vectors >= most)
 
     def _unit(self, axis: Axis, blocks: Mapping[Step, Block]) -> int:
-        if self._is_vector(axis):
+        if axis in self._vectors:
             widths = (
                 b.vectors for step, b in blocks.items() if step.vector == axis and step.is_dot
             )
             return self.target.lanes * next(widths, 1)
         return next((block.rows for step, block in blocks.items() if step.rows == axis), 1)
-
-    def _is_vector(self, axis: Axis) -> bool:
-        return any(step.vector == axis for step in self.kernel.steps)
 
     def _work(self, step: Step) -> int:
         return volume((*step.axes, *step.over), self.sizes)

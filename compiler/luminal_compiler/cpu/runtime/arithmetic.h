@@ -141,6 +141,17 @@ INLINE f32v in_register(f32v x) {
     return x;
 }
 
+/* Evict whatever the compiler has hoisted, or it may spill an accumulator to keep a constant. */
+#define TEN_REGISTERS(tens) "xmm" #tens "0", "xmm" #tens "1", "xmm" #tens "2", "xmm" #tens "3", "xmm" #tens "4", \
+                            "xmm" #tens "5", "xmm" #tens "6", "xmm" #tens "7", "xmm" #tens "8", "xmm" #tens "9"
+INLINE void free_registers(void) {
+#if defined(AVX512)
+    __asm__ volatile("" ::: TEN_REGISTERS(), TEN_REGISTERS(1), TEN_REGISTERS(2), "xmm30", "xmm31");
+#elif defined(AVX2)
+    __asm__ volatile("" ::: TEN_REGISTERS(), "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+#endif
+}
+
 /* Leave the reduction of all lanes in every lane. */
 #ifdef __clang__
 #define SWAP_LANES(T, v, distance) LANEWISE(T, v[lane ^ (distance)])
