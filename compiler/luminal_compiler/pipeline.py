@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from itertools import chain, repeat
 from pathlib import Path
 from threading import Event
 
@@ -23,7 +24,7 @@ from luminal_compiler.tuning.bench import Bench
 from luminal_compiler.tuning.cache import ScheduleCache
 from luminal_compiler.tuning.search import Search
 from luminal_compiler.verify import Verifier
-from luminal_compiler.workshop import Scheduled, Workshop
+from luminal_compiler.workshop import Manifest, Scheduled, Workshop
 from luminal_executors import Artifact, host
 
 _WORTH_A_ROOFLINE_NS = 50_000
@@ -47,84 +48,97 @@ def compile_program(
 
     Setting `stop`, or Ctrl-C, ends the search early with the best schedules so far.
     """
-    folder = _empty(folder)
+    toolchain = Toolchain(runnable()[0], find_compiler())
+    folder, tell = _empty(folder), progress or (lambda _: None)
     try:
-        return _compile(program, folder, options, progress or (lambda _: None), lease, stop)
+        compilation = _Compilation(program, folder, options, toolchain, tell, lease)
+        return compilation.finish(compilation.choose(stop or Event()))
     except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(exist_ok=True)
+        for path in folder.iterdir():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
         raise
 
 
-def _compile(
-    program: Program,
-    folder: Path,
-    options: Options,
-    tell: Callable[[Progress], None],
-    lease: Lease,
-    stop: Event | None,
-) -> Artifact:
-    started = time.monotonic()
-    toolchain, threads = Toolchain(runnable()[0], find_compiler()), options.threads or host.cores()
-    fast = None
-    if options.precision == "fast":
-        tell(Progress("choosing formats", 0.0))
-        fast = Fast(program, toolchain.target, options)
-        program = fast.program
-    workshop = Workshop(program, folder, toolchain)
-    bench = Bench(workshop, threads, lease)
-    tell(Progress("rewriting", 0.0))
-    drafts = Drafts(workshop, options, threads)
-    partitions = drafts.partitions(alternatives=options.budget > 0)
-    tell(Progress("building", 0.1 if options.budget else 0.4))
-    workshop.stock([draft.plan for entrants in partitions for draft in entrants])
-    model = [entrants[0] for entrants in partitions]
-    device = f"{host.cpu_name()}, {toolchain.target.name}, {threads} threads, version {VERSION}"
-    search = Search(bench, options, ScheduleCache(options.cache, device) if options.cache else None)
+class _Compilation:
+    def __init__(
+        self,
+        program: Program,
+        folder: Path,
+        options: Options,
+        toolchain: Toolchain,
+        tell: Callable[[Progress], None],
+        lease: Lease,
+    ) -> None:
+        self.options, self.tell, self.started = options, tell, time.monotonic()
+        self.threads, self.fast = options.threads or host.cores(), None
+        if options.precision == "fast":
+            tell(Progress("choosing formats", 0.0))
+            self.fast = Fast(program, toolchain.target, options)
+        self.workshop = Workshop(self.fast.program if self.fast else program, folder, toolchain)
+        self.drafts = Drafts(self.workshop, options, self.threads)
+        device = f"{host.cpu_name()}, {toolchain.target.name}, {self.threads} threads, {VERSION}"
+        cache = ScheduleCache(options.cache, device) if options.cache else None
+        self.bench = Bench(self.workshop, self.threads, lease)
+        self.search = Search(self.bench, options, cache)
 
-    def go_on() -> bool:
-        share = np.mean([course.history[-1][1] for course in search.courses])
-        detail = f"{search.trials} schedules tried, {1 / share:.2f}× the default's speed"
-        tell(Progress("searching", 0.15 + 0.75 * min(search.elapsed / options.budget, 1), detail))
-        return stop is None or not stop.is_set()
+    def choose(self, stop: Event) -> list[Scheduled]:
+        """A plan with its schedules for each bucket."""
+        budget, search = self.options.budget, self.search
+        self.tell(Progress("rewriting", 0.0))
+        partitions = self.drafts.partitions(alternatives=budget > 0)
+        self.tell(Progress("building", 0.1 if budget else 0.4))
+        if not budget:
+            return [entrants[0] for entrants in partitions]
 
-    if options.budget:
-        model = search.run(partitions, go_on)
-    searched = search.elapsed
-    workshop.stock([scheduled.plan for scheduled in model])
-    manifest = workshop.build(model, workshop.folder)
-    tell(Progress("verifying", 0.9 if options.budget else 0.7))
-    verifier = Verifier(program, threads)
-    error = verifier.check(workshop.folder, manifest, drafts.buckets)
-    histories = [course.history for course in search.courses] + [[]] * len(model)
-    plans = [
-        describe_plan(workshop, scheduled, kernel_ns, history)
-        for scheduled, kernel_ns, history in zip(
-            model, bench.profile(model, manifest), histories, strict=False
+        def go_on() -> bool:
+            share = np.mean([course.history[-1][1] for course in search.courses])
+            detail = f"{search.trials} schedules tried, {1 / share:.2f}× the default's speed"
+            self.tell(Progress("searching", 0.15 + 0.75 * min(search.elapsed / budget, 1), detail))
+            return not stop.is_set()
+
+        self.workshop.stock([draft.plan for entrants in partitions for draft in entrants])
+        return search.run(partitions, go_on)
+
+    def finish(self, model: list[Scheduled]) -> Artifact:
+        workshop, folder = self.workshop, self.workshop.folder
+        workshop.stock([scheduled.plan for scheduled in model])
+        manifest = workshop.build(model, folder)
+        self.tell(Progress("verifying", 0.9 if self.options.budget else 0.7))
+        verifier = Verifier(workshop.program, self.threads)
+        error = verifier.check(folder, manifest, self.drafts.buckets)
+        record = self._report(model, manifest, error, verifier.tolerance)
+        (folder / report.FILE).write_text(record.model_dump_json())
+        (folder / "source").mkdir()
+        for name, text in workshop.files(model).items():
+            (folder / "source" / name).write_text(text)
+        return Artifact.seal(folder, {**manifest, "compiler": VERSION})
+
+    def _report(
+        self, model: list[Scheduled], manifest: Manifest, error: float | None, tolerance: float
+    ) -> report.Report:
+        workshop, search, peaks = self.workshop, self.search, None
+        histories = chain((course.history for course in search.courses), repeat([]))
+        measured = zip(model, self.bench.profile(model, manifest), histories, strict=False)
+        plans = [describe_plan(workshop, *facts) for facts in measured]
+        if max(plan.ns for plan in plans) > _WORTH_A_ROOFLINE_NS:
+            with self.bench.lease():
+                flops, nbytes = roofline.measure(workshop.toolchain, self.threads)
+            peaks = report.Roofline(flops_per_ns=flops, bytes_per_ns=nbytes)
+        return report.Report(
+            cpu=host.cpu_name(),
+            target=workshop.toolchain.target.name,
+            threads=self.threads,
+            fast=self.fast.report(workshop.folder, manifest, self.threads) if self.fast else None,
+            budget=self.options.budget,
+            compile_seconds=time.monotonic() - self.started,
+            search_seconds=search.seconds,
+            trials=search.trials,
+            failed_trials=search.failures,
+            error=error,
+            tolerance=tolerance,
+            roofline=peaks,
+            plans=plans,
         )
-    ]
-    peaks = None
-    if max(plan.ns for plan in plans) > _WORTH_A_ROOFLINE_NS:
-        with lease():
-            flops, nbytes = roofline.measure(toolchain, threads)
-        peaks = report.Roofline(flops_per_ns=flops, bytes_per_ns=nbytes)
-    record = report.Report(
-        cpu=host.cpu_name(),
-        target=toolchain.target.name,
-        threads=threads,
-        fast=fast.report(folder, manifest, threads) if fast else None,
-        budget=options.budget,
-        compile_seconds=time.monotonic() - started,
-        search_seconds=searched,
-        trials=search.trials,
-        failed_trials=search.failures,
-        error=error,
-        tolerance=verifier.tolerance,
-        roofline=peaks,
-        plans=plans,
-    )
-    _write_records(workshop, model, record)
-    return Artifact.seal(workshop.folder, {**manifest, "compiler": VERSION})
 
 
 def _empty(folder: Path) -> Path:
@@ -137,10 +151,3 @@ def _empty(folder: Path) -> Path:
     if any(folder.iterdir()):
         raise CompileError(f"{folder} is not empty; compile to a new folder.")
     return folder.absolute()
-
-
-def _write_records(workshop: Workshop, model: list[Scheduled], record: report.Report) -> None:
-    (workshop.folder / "source").mkdir()
-    for name, text in workshop.files(model).items():
-        (workshop.folder / "source" / name).write_text(text)
-    (workshop.folder / report.FILE).write_text(record.model_dump_json())

@@ -7,9 +7,10 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 from luminal_compiler.cpu.target import runnable
 from luminal_executors import host
-from tests.benchmarks import ablations, attention, models
+from tests.benchmarks import ablations, attention, models, serving
 
 SUITES = {
+    "serving": lambda budget, threads: serving.main(),
     "served": models.served,
     "onnx": models.onnx,
     "fast": models.fast,

@@ -63,7 +63,15 @@ def in_base_two(q, k, v):
     return (weights @ v) / weights.sum(-1, keepdim=True)
 
 
+def as_exported(q, k, v):
+    """The first row is masked whole."""
+    places = q.graph.arange(q.shape[1])
+    weights = (q @ k.mT).masked_fill(places[None, :] >= places[:, None], -np.inf).softmax(-1)
+    return lm.where(weights.isnan(), 0, weights) @ v
+
+
 SPELLINGS = {
+    "exported": as_exported,
     "library": lambda q, k, v: nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True),
     "softmax": lambda q, k, v: ((q * 0.2) @ k.mT).softmax(-1) @ v,
     "einsum": lambda q, k, v: lm.einsum(

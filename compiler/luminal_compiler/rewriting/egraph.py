@@ -15,7 +15,7 @@ Tables: TypeAlias = Mapping[str, Sequence[Row]]
 RULES = ("contraction", "hoisting", "weights", "masks", "one_pass", "fusion")
 """The files of `rules/`. Any of them may be left out, and the results stay the same."""
 
-_CONSTRUCTORS = ("Id", "Binary", "Reduce", "Dot")
+_CONSTRUCTORS = ("Id", "Binary", "Where", "Reduce", "Dot")
 _RELATIONS = ("skips", "rescales", "weighs", "inlines", "feeds-dot", "finishes", "shares-tile")
 _ROUNDS_BETWEEN_CHECKS = 8
 _NODES_PER_TERM = 20

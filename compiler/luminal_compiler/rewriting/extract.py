@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from luminal.ir.dtypes import DType
 from luminal.ir.node import postorder
 from luminal.ir.ops import Op
 from luminal_compiler import weights
@@ -81,6 +82,8 @@ class EGraph:
             self._add(eclass, _Spelling(Form.REDUCE, (a,), self._reduction(op, over)))
         for op, a, b, eclass in self._tables["Binary"]:
             self._add(eclass, _Spelling(Op(op), (a, b)))
+        for test, a, b, eclass in self._tables["Where"]:
+            self._add(eclass, _Spelling(Op.SELECT, (test, a, b)))
         self._axes: dict[int, tuple[Axis, ...]] = {}
         self._plain: set[int] = set()
         for eclass in postorder(self._spellings, lambda c: self._spellings[c][0].operands):
@@ -163,7 +166,8 @@ class EGraph:
         for eclass in postorder(self._roots, lambda eclass: choice[eclass].operands):
             spelling, written, axes = choice[eclass], self._written.get(eclass), self._axes[eclass]
             operands = tuple(built[operand] for operand in spelling.operands)
-            dtype = written.dtype if written else operands[0].dtype
+            dtype = written.dtype if written else operands[-1].dtype
+            dtype = DType.BOOL if spelling.op is Op.LESS_THAN else dtype
             arg = written.arg if written and written.op is spelling.op else None
             if eclass in weighing:
                 arg = NONPOSITIVE

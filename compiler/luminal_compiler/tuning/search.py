@@ -56,6 +56,7 @@ class Search:
         self.bench, self.options, self.cache = bench, options, cache
         self.courses: list[Course] = []
         self.trials = self.failures = 0
+        self.seconds = 0.0
         self._correction, self._rng = Correction(), random.Random(0)
         self._started = time.monotonic()
 
@@ -71,7 +72,7 @@ class Search:
         `tell` is called after each round. If it returns false, or on Ctrl-C, the search ends with
         the best that it has.
         """
-        finished = False
+        finished, self._started = False, time.monotonic()
         with suppress(KeyboardInterrupt):
             for entrants in partitions:
                 self.courses.append(self._start(entrants))
@@ -84,7 +85,9 @@ class Search:
         for course in self.courses:
             self._remember(course, self.options.budget if finished else 0.0)
         unstarted = (entrants[0] for entrants in partitions[len(self.courses) :])
-        return [*map(self._winner, self.courses), *unstarted]
+        winners = [*map(self._winner, self.courses), *unstarted]
+        self.seconds = self.elapsed
+        return winners
 
     def _start(self, entrants: Sequence[Scheduled]) -> Course:
         if self.elapsed > self.options.budget / 3:
