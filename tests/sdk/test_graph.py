@@ -152,6 +152,13 @@ def test_a_scan_computes_what_does_not_change_once_and_passes_no_broadcast_in():
     assert set(scan.sources) == {x.node, w.node, x.exp().node}
 
 
+def test_a_scan_keeps_its_weights_inside_however_they_are_stored():
+    graph = lm.Graph()
+    x, w = graph.input("x", (3,)), graph.constant(np.eye(3), "bfloat16")
+    (last,) = graph.scan(4, lambda step, h: h @ w.float().T, x)
+    assert last.node.sources[0].sources == (x.node,)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize(
     "expression", ["x @ w[0, 0]", "F.linear(x, w[0, 0])", "F.conv2d(x, w, padding=1)"]

@@ -45,7 +45,7 @@ def _layout(
     ceil_mode: bool,
 ) -> _Layout:
     check_rank(x, count)
-    kernel, border = per_axis(kernel_size, count, "kernel_size"), sides(padding, count)
+    kernel, border = list(per_axis(kernel_size, count, "kernel_size")), sides(padding, count)
     steps, gaps = per_axis(stride or kernel, count, "stride"), per_axis(dilation, count, "dilation")
     overhang: list[Sides] = [(0, 0)] * count
     for i, (before, after) in enumerate(border if ceil_mode else ()):
@@ -53,8 +53,12 @@ def _layout(
         slack = before + size + after - span
         # The last window starts within the input, never in the padding after it.
         last = dims.minimum(dims.ceil_div(slack, steps[i]), (before + size - 1) // steps[i])
+        if last == 0 and isinstance(slack, int) and slack < 0:
+            # Global pooling is often written as one huge window. Only its start meets anything.
+            kernel[i] += slack // gaps[i]
+            slack %= gaps[i]
         overhang[i] = 0, last * steps[i] - slack
-    return _Layout(kernel, steps, gaps, border, overhang)
+    return _Layout(tuple(kernel), steps, gaps, border, overhang)
 
 
 def max_pool(

@@ -22,7 +22,7 @@ from luminal.tensor import (
     movement,
     ordering,
     reductions,
-    scanning,
+    running,
 )
 from luminal.tensor.promotion import DTypeLike, Number, Operand
 from luminal.tensor.shapes import as_shape, axis_of
@@ -294,11 +294,11 @@ class Tensor:
     softmax = reductions.softmax
     log_softmax = reductions.log_softmax
     logsumexp = reductions.logsumexp
-    cumsum = scanning.cumsum
-    cumprod = scanning.cumprod
-    cummax = scanning.cummax
-    cummin = scanning.cummin
-    logcumsumexp = scanning.logcumsumexp
+    cumsum = running.cumsum
+    cumprod = running.cumprod
+    cummax = running.cummax
+    cummin = running.cummin
+    logcumsumexp = running.logcumsumexp
 
     max = ordering.greatest
     min = ordering.least

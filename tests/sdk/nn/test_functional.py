@@ -128,6 +128,15 @@ def test_pooling_matches_pytorch(count):
         )
 
 
+def test_a_window_far_larger_than_its_input_reads_only_the_input():
+    same(
+        "F.avg_pool2d(x, 40000, ceil_mode=True), F.avg_pool2d(x, (9, 3), None, 1, True), "
+        "F.max_pool2d(x, 20000, 40000, 0, 2, ceil_mode=True, return_indices=True)",
+        x=draws("global", 1)[0].array((2, 3, 5, 6)),
+        dynamic={"x": [0]},
+    )
+
+
 @pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
 def test_padding_matches_pytorch(mode):
     for draw in draws(mode, 10):

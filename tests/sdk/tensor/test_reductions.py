@@ -70,6 +70,17 @@ def test_the_lowest_integer_is_the_minimum():
     same("x.amin(), x.argmin()", x=np.array([5, -128, 127], np.int8))
 
 
+@pytest.mark.parametrize("length", [0, 255, 256, 257, 2100])
+def test_running_results_carry_over_from_block_to_block(length):
+    x, i = (draws(length, 1)[0].array((2, length), dtype) for dtype in ("float32", "int32"))
+    x[1, 300:301] = np.nan
+    same("x.cumsum(1), x.logcumsumexp(1), x.cummin(1), i.cummax(1), (i | 1).cumprod(1)", x=x, i=i)
+
+
+def test_a_running_product_stays_zero_after_a_zero():
+    same("x.cumprod(0)", x=np.float32([0, *[1000] * 600]))
+
+
 def test_a_long_running_total_keeps_its_digits():
     x = np.concatenate([[2**24], np.ones(1000)]).astype(np.float32)
     same("x.cumsum(0) - x[0]", reference="x.double().cumsum(0).float() - x[0]", x=x, dynamic={})

@@ -1,7 +1,7 @@
 """A trace follows one path through the code, so it holds only for the sizes that take that path."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import torch
@@ -21,16 +21,24 @@ _NOT_ONE = re.compile(r"((?! and | or |%).)* != 1")
 
 def require_conditions(exported: ExportedProgram, walk: Walk) -> None:
     inputs = {_words(name_of(path)): node for node, path in input_paths(exported).items()}
-    as_traced = _from_two(walk.sizes)
+    as_traced, about_layout = _from_two(walk.sizes), set(_partial_slices(exported))
     for condition in dict.fromkeys([*exported._guards_code, *_asserted(exported, walk.sizes)]):
         source = _INPUT_SIZE.sub(partial(_in_symbols, inputs), condition)
+        if _NOT_ONE.fullmatch(source) or source in about_layout:
+            continue
         spelled = re.sub(r"\w+", lambda word: str(walk.sizes.get(word[0], word[0])), source)
         with walk.obstacles.noting("a condition on the sizes", spelled):
-            if not (
-                _NOT_ONE.fullmatch(source) or dims.at_most(0, read_condition(source, as_traced))
-            ):
+            if not dims.at_most(0, read_condition(source, as_traced)):
                 fault = f"the model was traced for sizes where {spelled}"
                 walk.graph.require(read_condition(source, walk.sizes), fault)
+
+
+def _partial_slices(exported: ExportedProgram) -> Iterator[str]:
+    """PyTorch asks if `table[:n]` is the whole table, but only to know if it is contiguous."""
+    for node in exported.graph.find_nodes(op="call_function", target=torch.ops.aten.slice.Tensor):
+        whole, part = node.all_input_nodes[0].meta["val"].shape, node.meta["val"].shape
+        for a, b in zip(map(source_of, whole), map(source_of, part), strict=True):
+            yield from (f"{a} != {b}", f"{b} != {a}")
 
 
 def _asserted(exported: ExportedProgram, sizes: Mapping[str, Dim]) -> list[str]:

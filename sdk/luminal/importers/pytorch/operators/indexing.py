@@ -75,17 +75,22 @@ def _embedding_bag(
     include_last_offset: bool,
     padding_idx: int | None = None,
 ) -> list[Tensor]:
-    return [
-        F.embedding_bag(
-            ids,
-            weight,
-            offsets,
-            mode=("sum", "mean", "max")[mode],
-            per_sample_weights=per_sample_weights,
-            include_last_offset=include_last_offset,
-            padding_idx=None if padding_idx == -1 else padding_idx,
-        )
-    ]
+    starts: Tensor | None = offsets
+    if offsets.node.op is Op.IOTA and offsets.node.arg[0] == 0 and not include_last_offset:
+        # PyTorch flattens rows of ids into bags, which hides that they stay apart.
+        rows = offsets.shape[0], offsets.node.arg[1]
+        if rows[0] * rows[1] == ids.numel():
+            ids, starts = ids.reshape(rows), None
+    bags = F.embedding_bag(
+        ids,
+        weight,
+        starts,
+        mode=("sum", "mean", "max")[mode],
+        per_sample_weights=None if per_sample_weights is None else per_sample_weights.view_as(ids),
+        include_last_offset=include_last_offset,
+        padding_idx=None if padding_idx == -1 else padding_idx,
+    )
+    return [bags]
 
 
 def _searchsorted(
