@@ -183,7 +183,7 @@ def test_convolutions_keep_their_channels_innermost_and_copy_no_patches():
     assert max(buffer.nbytes for buffer in buffers) == 32 * 14 * 14 * 4
     dots = [step for kernel in planned.kernels for step in kernel.steps if step.is_dot]
     assert {step.vector.high + 1 for step in dots} == {32}
-    assert all(len(kernel.steps) == 1 for kernel in planned.kernels)
+    assert not [x for kernel in planned.kernels for x in kernel.memories if x.size is not None]
 
 
 def test_repeated_blocks_are_compiled_once():
