@@ -28,7 +28,8 @@ def per_axis(value: T | Sequence[T], count: int, what: str) -> tuple[T, ...]:
 
 
 def sides(padding: Padding, count: int) -> list[Sides]:
-    amounts: Sequence[Dim | Sides] = per_axis(padding, count, "padding")
+    listed = padding if isinstance(padding, Sequence) else [padding]
+    amounts: Sequence[Dim | Sides] = per_axis(listed, count, "padding")
     return [amount if isinstance(amount, tuple) else (amount, amount) for amount in amounts]
 
 
