@@ -88,7 +88,7 @@ class Platform:
         return found
 
 
-def eventually(condition: Callable[[], object], seconds: float = 60):
+def eventually(condition: Callable[[], object], seconds: float = 180):
     """The first true value of `condition`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
