@@ -61,6 +61,8 @@ def _attempt(
         elif value is not None:
             obstacles.add("Output", f"output {name!r}", "It is a sequence, not a tensor.")
     obstacles.refuse(source.label)
+    for name in sorted({x.name for x in main.output} - graph.outputs.keys()):
+        raise source.fault(f"its output {name!r} comes from an input that was left out")
     return graph
 
 

@@ -73,7 +73,7 @@ def test_a_loop_runs_as_many_steps_as_a_dynamic_size_says():
         }""",
         **SCALARS,
     )
-    assert_as_runtime(model, *({"x": normal(n)} for n in (0, 1, 40)))
+    assert_as_runtime(model, *({"x": normal(n)} for n in (0, 1, 40)), compiled=True)
 
 
 DOUBLING = """(float x) => (y) {{

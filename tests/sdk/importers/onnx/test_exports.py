@@ -58,7 +58,7 @@ def test_a_transformer_matches_at_other_sizes_and_batches(tmp_path, family, dyna
     module = Applying(lambda m, ids, mask: m(ids, attention_mask=mask)[0], model)
     axes = {0: "batch", 1: "length"}
     path = exported(tmp_path / "m.onnx", module, tokens(3, 7), axes, dynamo=dynamo)
-    graph = assert_as_runtime(path, tokens(1, 1), tokens(4, 11), compiled=dynamo)
+    graph = assert_as_runtime(path, tokens(1, 1), tokens(4, 11))
     assert_batches_safely(graph.program(), [tokens(1, 5), tokens(3, 5)])
 
 

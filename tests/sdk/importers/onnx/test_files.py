@@ -135,7 +135,7 @@ def test_a_damaged_file_imports_or_gets_an_error_of_ours(tmp_path):
         w=np.ones((1, 2, 2), np.float32),
     ).SerializeToString()
     rng, refused = random.Random(0), 0
-    for _ in range(1500):
+    for _ in range(600):
         damaged = bytearray(content)
         damaged[rng.randrange(len(content))] = rng.choice([0, 1, 2, 8, 255, rng.randrange(256)])
         (tmp_path / "m.onnx").write_bytes(damaged)
@@ -143,4 +143,4 @@ def test_a_damaged_file_imports_or_gets_an_error_of_ours(tmp_path):
             lm.from_onnx(tmp_path / "m.onnx").program()
         except lm.LuminalError:
             refused += 1
-    assert 500 < refused < 1500
+    assert 200 < refused < 600

@@ -85,6 +85,10 @@ def test_an_opset_whose_meaning_we_do_not_know_is_refused(opset):
     ("text", "fault"),
     [
         ("{ y = Add(x, z) z = Neg(y) }", "incomplete or cyclic"),
+        (
+            """{ y = local.F(x) } <domain: "local", opset_import: ["": 21]> F (a, b) => (b) {}""",
+            "'y' comes from an input that was left out",
+        ),
         ("{ y = Add(x, ghost) }", "nothing makes 'ghost'"),
         (
             """{ y = local.F(x) }
@@ -93,7 +97,7 @@ def test_an_opset_whose_meaning_we_do_not_know_is_refused(opset):
         ),
     ],
 )
-def test_a_graph_without_an_order_is_a_damaged_file(text, fault):
+def test_a_value_that_nothing_makes_is_a_fault_of_the_file(text, fault):
     with pytest.raises(lm.FormatError, match=fault):
         lm.from_onnx(parse(f"(float[2] x) => (y) {text}"))
 
