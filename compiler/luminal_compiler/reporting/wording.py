@@ -18,10 +18,8 @@ def duration(ns: float) -> str:
 def facts(report: Report) -> Iterator[tuple[str, str]]:
     yield "Device", f"{report.cpu}, {report.target}, {report.threads} threads"
     if peak := report.roofline:
-        yield (
-            "Roofline",
-            f"{peak.flops_per_ns:.0f} GFLOP/s in float32, {peak.bytes_per_ns:.0f} GB/s",
-        )
+        rates = f"{peak.flops_per_ns:.0f} GFLOP/s in float32, {peak.bytes_per_ns:.0f} GB/s"
+        yield "Roofline", f"{rates}; caches, skipped masks, narrow formats or noise can beat it"
     search = f"{report.trials} schedules timed in {report.search_seconds:.0f} s"
     failed = f", of which {report.failed_trials} crashed or hung" if report.failed_trials else ""
     yield "Search", search + failed if report.budget else "none: the cost model's schedules"
@@ -54,10 +52,7 @@ def details(kernel: KernelReport) -> Iterator[tuple[str, str]]:
 
 
 def roofline(kernel: KernelReport, peak: Roofline | None) -> str:
-    """The least time that the device's peak rates allow, as a share of the time taken.
-
-    Caches, skipped masks and narrow arithmetic can each take it past 100%.
-    """
+    """The least time that the device's peak rates allow, as a share of the time taken."""
     if peak is None or not kernel.ns:
         return "–"
     compute, memory = kernel.flops / peak.flops_per_ns, kernel.nbytes / peak.bytes_per_ns

@@ -3,7 +3,7 @@
 
 #include "kernel.h"
 
-enum { CHAINS = 12, STEPS = 1 << 16, CHUNK_BYTES = 1 << 20, REPEATS = 4 };
+enum { CHAINS = 12, STEPS = 1 << 13, CHUNK_BYTES = 1 << 20 };
 
 static volatile float sink;
 
@@ -26,9 +26,9 @@ static void read(struct call *call, char *const *memory, char *scratch, int64_t 
     sink = ACROSS_LANES(i32, or_i32, bits)[0];
 }
 
-static double least_ns(struct call *call, tasks_fn *tasks, char *memory, int64_t count) {
+static double least_ns(struct call *call, tasks_fn *tasks, char *memory, int64_t count, int repeats) {
     double best = INF;
-    for (int repeat = 0; repeat < REPEATS; repeat++) {
+    for (int repeat = 0; repeat < repeats; repeat++) {
         struct timespec start, end;
         clock_gettime(CLOCK_MONOTONIC, &start);
         dispatch(call, tasks, &memory, count, 1);
@@ -41,11 +41,11 @@ static double least_ns(struct call *call, tasks_fn *tasks, char *memory, int64_t
 
 EXPORT double luminal_flops_per_ns(struct pool *pool, int64_t threads) {
     struct call call = {pool, threads};
-    return 2.0 * LANES * CHAINS * STEPS * 32 * threads / least_ns(&call, multiply, 0, 32 * threads);
+    return 2.0 * LANES * CHAINS * STEPS * 32 * threads / least_ns(&call, multiply, 0, 32 * threads, 100);
 }
 
 /* `zeros` has been written to, so that its pages are real. */
 EXPORT double luminal_bytes_per_ns(struct pool *pool, int64_t threads, char *zeros, int64_t bytes) {
     struct call call = {pool, threads};
-    return bytes / least_ns(&call, read, zeros, bytes / CHUNK_BYTES);
+    return bytes / least_ns(&call, read, zeros, bytes / CHUNK_BYTES, 8);
 }
