@@ -18,6 +18,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.ConflictError: 409,
     errors.TooLargeError: 413,
     errors.OverloadedError: 429,
+    errors.AbandonedError: 499,  # Only the metrics ever see it.
     errors.UnavailableError: 503,
     LuminalError: 400,
 }

@@ -1,11 +1,13 @@
 """Every request that reaches a model leaves one receipt, before its reply leaves."""
 
+import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from fastapi import Request
+from starlette.types import Receive
 
 from luminal.client.records import Receipt
 from luminal.ir.dtypes import Array
@@ -15,7 +17,7 @@ from luminal_gateway.accounts import Caller
 from luminal_gateway.errors import explain
 from luminal_gateway.services import Services
 from luminal_infra import metrics
-from luminal_infra.errors import UnavailableError
+from luminal_infra.errors import AbandonedError, UnavailableError
 from luminal_infra.schema import now
 from luminal_scheduler.scheduler import Model, Scheduler
 
@@ -28,11 +30,13 @@ class Meter:
     model: Model
     request_id: str
     """The id of the receipt, if the request is answered."""
+    receive: Receive
     shares: list[Share] = field(default_factory=list)
     input_tokens: int | None = None
 
     async def run(self, *parts: Mapping[str, Array]) -> Sequence[Mapping[str, Array]]:
-        answers = await self.scheduler.run(self.model, parts)
+        async with _while_connected(self.receive):
+            answers = await self.scheduler.run(self.model, parts)
         self.shares += (answer.share for answer in answers)
         return [answer.outputs for answer in answers]
 
@@ -54,7 +58,7 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
     )
     key = request.headers.get("Idempotency-Key")
     answer_id = _repeatable_id(caller, key, request.scope["path"], body) if key else ticket.id
-    meter = Meter(services.scheduler, model, answer_id)
+    meter = Meter(services.scheduler, model, answer_id, request.receive)
     try:
         yield meter
     except Exception as error:
@@ -70,6 +74,26 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
     request.state.request_id, request.state.server_timing = receipt.id, timing.encode()
 
 
+@asynccontextmanager
+async def _while_connected(receive: Receive) -> AsyncIterator[None]:
+    """Interrupt the block if the caller hangs up. The request's body must have been read."""
+
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        deadline.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as deadline:
+            watching = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watching.cancel()
+    except TimeoutError:
+        raise AbandonedError("The caller hung up before the answer was ready.") from None
+
+
 async def _record(services: Services, caller: Caller, receipt: Receipt) -> None:
     await services.ledger_writer.write(caller.org_id, receipt)
     metrics.requests.labels(caller.org, receipt.model, receipt.status).inc()
@@ -80,6 +104,6 @@ def _repeatable_id(caller: Caller, key: str, path: str, body: bytes) -> str:
 
     The request is part of the id, or one key would make all later requests free.
     """
-    digest = hashlib.sha256(repr((caller.org_id, key, path)).encode())
+    digest = hashlib.sha256(repr((caller.key_id, key, path)).encode())
     digest.update(body)
     return f"req_{digest.hexdigest()[:32]}"

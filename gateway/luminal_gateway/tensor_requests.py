@@ -41,7 +41,7 @@ class Input(Output):
 
 
 class InferRequest(BaseModel):
-    id: str | None = None
+    id: str | None = Field(None, max_length=1000)
     inputs: list[Input]
     outputs: list[Output] | None = None
     parameters: Parameters | None = None

@@ -36,11 +36,15 @@ class ConflictError(ServiceError):
 
 
 class TooLargeError(ServiceError):
-    """A body is over its limit."""
+    """A request, or the reply that it asks for, is over its limit."""
 
 
 class OverloadedError(ServiceError):
     """The organisation's queue is full."""
+
+
+class AbandonedError(ServiceError):
+    """The caller hung up before the answer."""
 
 
 class UnavailableError(ServiceError):

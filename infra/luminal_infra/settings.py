@@ -29,6 +29,7 @@ class Settings(BaseSettings):
     allow_origins: tuple[str, ...] = ()
 
     max_request_bytes: PositiveInt = 64 * MIB
+    max_reply_bytes: PositiveInt = 256 * MIB
     max_graph_bytes: PositiveInt = 64 * GIB
     max_budget_seconds: PositiveFloat = 3600
 

@@ -60,14 +60,21 @@ class Dispatcher:
             )
 
     async def run(
-        self, runnable: Runnable, inputs: Mapping[str, Array], sizes: Mapping[str, int]
+        self,
+        runnable: Runnable,
+        inputs: Mapping[str, Array],
+        sizes: Mapping[str, int],
+        reply_bytes: int = 0,
     ) -> Answer:
-        entry = Entry(runnable, inputs, sizes, time.monotonic_ns())
+        entry = Entry(runnable, inputs, sizes, time.monotonic_ns(), reply_bytes)
         future = self._futures[entry] = asyncio.Future[Answer]()
         self.queue.put(entry)
         self._dispatch()
         try:
             return await future
+        except asyncio.CancelledError:
+            self.queue.withdraw(entry)
+            raise
         finally:
             del self._futures[entry]
 

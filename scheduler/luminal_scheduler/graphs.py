@@ -1,5 +1,7 @@
 """Uploaded graphs: checked whole, stored, and kept parsed for the request path."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -10,7 +12,7 @@ from luminal import lmg
 from luminal.bundle import Bundle
 from luminal.client.records import StoredGraph
 from luminal.errors import UnsupportedError
-from luminal.ir import independence, signature
+from luminal.ir import dims, independence, signature
 from luminal.ir.batching import Batching
 from luminal_infra.database import Database
 from luminal_infra.errors import NotFoundError
@@ -27,6 +29,12 @@ class ServedGraph:
     bundle: Bundle
     batching: Batching | None
     not_batched_because: str | None
+
+    def reply_bytes(self, sizes: Mapping[str, int]) -> int:
+        return sum(
+            math.prod(dims.evaluate(size, sizes) for size in node.shape) * node.dtype.itemsize
+            for node in self.bundle.main.outputs.values()
+        )
 
 
 def read_servable(file: Path) -> ServedGraph:

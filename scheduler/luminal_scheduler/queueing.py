@@ -28,6 +28,7 @@ class Entry:
     inputs: Mapping[str, Array]
     sizes: Mapping[str, int]
     queued_ns: int
+    reply_bytes: int = 0
     crashes: int = 0
 
     @cached_property
@@ -37,7 +38,7 @@ class Entry:
 
     @cached_property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.inputs.values())
+        return sum(array.nbytes for array in self.inputs.values()) + self.reply_bytes
 
     @cached_property
     def kind(self) -> Hashable:
@@ -100,6 +101,12 @@ class FairQueue:
         batch = _gather(self._lanes[org_id].entries, self._max_batch_size)
         self._remove(org_id, batch)
         return batch
+
+    def withdraw(self, entry: Entry) -> None:
+        """Unless it has been taken already."""
+        org_id = entry.runnable.org_id
+        if org_id in self._lanes and entry in self._lanes[org_id].entries:
+            self._remove(org_id, [entry])
 
     def account(self, org_id: int, device_ns: int) -> None:
         self._used_ns[org_id] += device_ns

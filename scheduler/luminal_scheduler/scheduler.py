@@ -9,7 +9,7 @@ from luminal.errors import InputError
 from luminal.ir import signature
 from luminal.ir.dtypes import Array
 from luminal_infra.database import Database
-from luminal_infra.errors import BadRequestError, ConflictError, UnavailableError
+from luminal_infra.errors import BadRequestError, ConflictError, TooLargeError, UnavailableError
 from luminal_infra.lookup import CachedLookup
 from luminal_infra.settings import Settings
 from luminal_scheduler.builder import Builder
@@ -80,10 +80,17 @@ class Scheduler:
     async def run(self, model: Model, parts: Sequence[Mapping[str, Array]]) -> list[Answer]:
         """Run a request. Its parts queue one after another, so a large one blocks nobody."""
         sizes = [signature.bind(model.graph.bundle.main, inputs) for inputs in parts]
+        replies = list(map(model.graph.reply_bytes, sizes))
+        if sum(replies) > (most := self._settings.max_reply_bytes):
+            raise TooLargeError(
+                f"The outputs would take {sum(replies):,} bytes, and the limit is {most:,}. "
+                "Send smaller inputs."
+            )
         dispatcher = self.dispatchers[model.version.device]
         dispatcher.admit(model.version.org_id)
         return [
-            await dispatcher.run(model.runnable, *part) for part in zip(parts, sizes, strict=True)
+            await dispatcher.run(model.runnable, *part)
+            for part in zip(parts, sizes, replies, strict=True)
         ]
 
     def _check_samples(self, org_id: int, wanted: NewDeployment) -> None:

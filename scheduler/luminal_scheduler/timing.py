@@ -41,16 +41,18 @@ def full_batch_size(alone_ns: int, settings: Settings) -> int:
 
 
 async def measure(graph: ServedGraph, run: Run, settings: Settings) -> Timing | None:
-    """None if the graph refuses made-up inputs, as one that computes its own indices may."""
+    """None if made-up inputs are refused: for their indices, or for the size of their reply."""
     program, batching = graph.bundle.main, graph.batching
     try:
         sizes = await asyncio.to_thread(samples.fit_sizes, program, _typical(program, graph))
+        if not (room := settings.max_reply_bytes // max(graph.reply_bytes(sizes), 1)):
+            return None
         inputs = await asyncio.to_thread(samples.sample_inputs, program, sizes)
         await run(inputs)  # This loads the artifact, and warms the caches.
         alone_ns = await _median(run, inputs)
         if batching is None:
             return Timing(sizes, alone_ns, 1, 1, alone_ns)
-        count = full_batch_size(alone_ns, settings)
+        count = min(full_batch_size(alone_ns, settings), room)
         while count > 1 and not batching.fits([sizes] * count):
             count -= 1
         batch_ns = await _median(run, batching.merge([inputs] * count))

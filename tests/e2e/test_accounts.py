@@ -49,11 +49,12 @@ def test_usage_is_the_sum_of_the_receipts(platform, key, client):
     assert re.search(r"\naffine +3 +0 ", platform.luminal("usage", LUMINAL_API_KEY=key).stdout)
 
 
-def test_a_repeat_with_the_same_idempotency_key_is_charged_once(client):
+def test_a_repeat_with_the_same_idempotency_key_is_charged_once(operator, client):
     first, again = (client.infer("affine", X, idempotency_key="order 7") for _ in range(2))
     assert (again.request_id, client.usage().requests) == (first.request_id, 1)
     client.infer("affine", {"x": X["x"] * 2}, idempotency_key="order 7")
     assert client.usage().requests == 2
+    assert operator.infer("affine", X, idempotency_key="order 7").request_id != first.request_id
 
 
 def test_a_new_price_leaves_past_charges_as_they_were(platform, operator, client):

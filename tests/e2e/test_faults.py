@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import httpx
 import numpy as np
@@ -13,6 +14,10 @@ from luminal.lmg.schema import MANIFEST_KEY
 from luminal.tensorfile import read_tensors, write_tensors
 from luminal_scheduler.lease import lease
 from tests.e2e import graphs
+from tests.platforms import eventually
+
+FIRST_ROW = ("lookup", {"ids": np.array([0])})
+PATIENCE = httpx.Timeout(60, read=0.5)
 
 
 @pytest.fixture
@@ -33,7 +38,7 @@ def while_busy(platform, key, lookup):
 
             with lease(platform.home / "run", "cpu"):
                 tasks = []
-                for group in ([("lookup", {"ids": [0]})] * 2, calls):
+                for group in ([FIRST_ROW] * 2, calls):
                     tasks += (asyncio.create_task(client.infer(*call)) for call in group)
                     await until(all_but_one_are_queued)
                 meanwhile()
@@ -132,7 +137,7 @@ def test_a_graph_that_mixes_rows_is_never_batched(operator, client, while_busy):
 
 
 def test_a_full_queue_refuses_at_once_and_answers_the_rest(client, while_busy):
-    results = while_busy([("lookup", {"ids": [0]})] * 70)
+    results = while_busy([FIRST_ROW] * 70)
     assert [error.status for error in results if isinstance(error, ApiError)] == [429] * 7
     assert client.usage().requests == 1 + 64  # One was running, and the queue was full.
 
@@ -142,6 +147,48 @@ def test_a_killed_executor_is_replaced_and_no_request_is_lost(platform, client, 
     (outputs,) = while_busy([("lookup", {"ids": [1]})], meanwhile=executor.kill)
     assert outputs["rows"].tolist() == [[4, 5, 6, 7]]
     assert (client.usage().requests, client.usage().failed_requests) == (3, 0)
+
+
+def test_a_caller_who_hangs_up_leaves_the_queue_and_pays_nothing(platform, client, http, minilm):
+    with lease(platform.home / "run", "cpu"):
+        for _ in range(3):  # The first reaches the executor, and the others wait behind it.
+            with pytest.raises(httpx.ReadTimeout):
+                http.post(
+                    "/v1/embeddings", json={"model": "minilm", "input": "a"}, timeout=PATIENCE
+                )
+        eventually(lambda: client.usage().failed_requests == 3)
+        assert client.status().pools[0].queued_requests == 0
+    assert all("hung up" in receipt.error for receipt in client.requests())
+    assert (client.usage().requests, client.usage().charge_nanousd) == (0, 0)
+    assert client.embed("minilm", "a").shape == (384,)
+
+
+def test_a_small_request_cannot_ask_for_a_huge_reply(operator):
+    graph = lm.Graph()
+    x = graph.input("x", ("n",))
+    (x[:, None] * x[None, :]).retrieve("y")
+    outer = operator.deploy(graph, "outer", budget=0)
+    assert outer.infer({"x": [1, 2]})["y"].tolist() == [[1, 2], [2, 4]]
+    with pytest.raises(ApiError, match="400,000,000 bytes") as caught:
+        outer.infer({"x": np.ones(10_000, np.float32)})
+    assert caught.value.status == 413
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/api/keys", {"org": "\ud83d"}),
+        ("/api/deployments", {"name": "a", "graph": "\ud83d"}),
+        ("/v1/embeddings", {"model": "\ud83d", "input": "a"}),
+        ("/v2/models/affine/infer", {"id": "\ud83d", "inputs": []}),
+    ],
+)
+def test_half_a_character_is_a_client_error(platform, affine, path, body):
+    with platform.http() as http:
+        headers = {"Content-Type": "application/json"}
+        response = http.post(path, content=json.dumps(body), headers=headers)
+    assert response.status_code == 400
+    assert re.search("unicode|surrogate", response.text)
 
 
 @pytest.mark.parametrize("header", [None, "Bearer lm_wrong", "Basic bG0=", "Bearer"])

@@ -57,6 +57,10 @@ def test_what_was_acknowledged_survives_a_kill_of_everything(own):
         assert usage.requests + usage.failed_requests == len(receipts)
         assert usage.charge_nanousd == sum(receipt.charge_nanousd for receipt in receipts)
         assert usage.execution_ns == sum(receipt.execution_ns for receipt in receipts)
+        with own.http() as http:
+            assert http.get("/v2/models/lookup/ready").is_success
+        first, second = (client.infer("lookup", {"ids": [3]}).request_id for _ in range(2))
+        assert client.receipt(first).load_ns > client.receipt(second).load_ns == 0
         np.testing.assert_array_equal(
             client.infer("lookup", {"ids": [3]})["rows"], graphs.TABLE[[3]]
         )

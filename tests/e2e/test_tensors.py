@@ -147,7 +147,20 @@ def test_plain_json_may_nest_its_data(http):
     }
 
 
-def test_an_endpoint_gives_lists_the_dtype_of_the_input(affine, lookup):
+def test_kserves_request_may_name_its_model_and_hold_no_rows(http):
+    given = {"name": "x", "datatype": "FP32", "shape": [0, 4], "data": []}
+    reply = http.post("/v2/models/affine/infer", json={"model_name": "affine", "inputs": [given]})
+    assert reply.json()["outputs"][0]["shape"] == [0, 3]
+
+
+def test_an_empty_binary_tensor_gets_an_empty_answer(affine):
+    assert affine.infer({"x": X[:0]})["y"].shape == (0, 3)
+
+
+def test_lists_take_the_dtype_of_the_input(client, affine, lookup):
+    np.testing.assert_array_equal(client.infer("affine", {"x": X.tolist()})["y"], Y)
+    with pytest.raises(lm.InputError, match="'x' cannot be made an array"):
+        client.infer("affine", {"x": [[1, 2], [3]]})
     np.testing.assert_array_equal(affine.infer({"x": X.tolist()})["y"], Y)
     with pytest.raises(lm.InputError, match="int64 cannot hold"):
         lookup.infer({"ids": [1.5]})

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from luminal_scheduler.queueing import FairQueue
 from tests.scheduler.requests import entry
 
@@ -57,6 +59,15 @@ def test_a_full_lane_shuts_out_only_its_own_organisation():
         assert (queue.has_room(1), queue.has_room(2)) == (False, True)
         queue.take()
         assert queue.has_room(1)
+
+
+def test_outputs_to_come_count_against_the_lane_until_their_request_is_withdrawn():
+    greedy, modest = replace(entry(), reply_bytes=100), entry()
+    queue = queue_of(greedy, modest, nbytes=100)
+    assert not queue.has_room(1)
+    queue.withdraw(greedy)
+    queue.withdraw(greedy)
+    assert (queue.has_room(1), queue.take()) == (True, [modest])
 
 
 def test_only_what_has_waited_too_long_expires():

@@ -103,7 +103,7 @@ class Client:
         self._http = httpx.Client(**_http_options(self.login, timeout))
 
     deploy = _endpoint(deploying.deploy)
-    model = _endpoint(operations.model)
+    model = _endpoint(operations.deployment)
     models = _method(operations.models)
     explain = _method(operations.explain)
     infer = _method(operations.infer)
@@ -153,7 +153,7 @@ class AsyncClient:
         self._http = httpx.AsyncClient(**_http_options(self.login, timeout))
 
     deploy = _async_endpoint(deploying.deploy)
-    model = _async_endpoint(operations.model)
+    model = _async_endpoint(operations.deployment)
     models = _async_method(operations.models)
     explain = _async_method(operations.explain)
     infer = _async_method(operations.infer)

@@ -68,7 +68,7 @@ def deploy(
     while deployment.state in awaited:
         report(deployment.progress or r.Progress(stage="queue", fraction=0))
         yield partial(time.sleep, _POLL_SECONDS[deployment.state])
-        before, deployment = deployment, (yield from operations.model(deployment.reference))
+        before, deployment = deployment, (yield from operations.deployment(deployment.reference))
         if (before.state, deployment.state) == ("compiling", "optimizing"):
             report(r.Progress(stage="live", fraction=1, detail=f"answering at {deployment.url}"))
     if deployment.state == "failed":

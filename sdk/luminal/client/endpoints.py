@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from luminal.client.operations import Outputs
 from luminal.client.records import Classified, Deployment, Ranked
-from luminal.errors import InputError
-from luminal.ir.dtypes import Array, DType
+from luminal.client.tensors import as_arrays
+from luminal.ir.dtypes import Array
 
 if TYPE_CHECKING:
     from luminal.client.clients import AsyncClient, Client
@@ -32,7 +31,7 @@ class Endpoint(Deployment):
         self, inputs: Mapping[str, ArrayLike], *, idempotency_key: str | None = None
     ) -> Outputs:
         """Run the graph. Python numbers and lists take the dtypes that it expects."""
-        typed = _typed(self, inputs)
+        typed = as_arrays(inputs, self.graph.signature.inputs)
         return self._client.infer(self.reference, typed, idempotency_key=idempotency_key)
 
     def embed(self, texts: str | Sequence[str]) -> Array:
@@ -61,7 +60,7 @@ class AsyncEndpoint(Deployment):
     async def infer(
         self, inputs: Mapping[str, ArrayLike], *, idempotency_key: str | None = None
     ) -> Outputs:
-        typed = _typed(self, inputs)
+        typed = as_arrays(inputs, self.graph.signature.inputs)
         return await self._client.infer(self.reference, typed, idempotency_key=idempotency_key)
 
     async def embed(self, texts: str | Sequence[str]) -> Array:
@@ -74,17 +73,3 @@ class AsyncEndpoint(Deployment):
         self, query: str, documents: Sequence[str], *, top_n: int | None = None
     ) -> list[Ranked]:
         return await self._client.rerank(self.reference, query, documents, top_n=top_n)
-
-
-def _typed(deployment: Deployment, inputs: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
-    typed = dict(inputs)
-    for spec in deployment.graph.signature.inputs:
-        if isinstance(value := inputs.get(spec.name), list | tuple | int | float):
-            dtype = DType(spec.dtype)
-            try:
-                typed[spec.name] = array = np.array(value, dtype.numpy)
-            except (ValueError, TypeError, OverflowError) as error:
-                raise InputError(f"Input {spec.name!r} is no {dtype} tensor: {error}") from None
-            if not dtype.is_float and not np.array_equal(array, value):
-                raise InputError(f"Input {spec.name!r} has values that {dtype} cannot hold.")
-    return typed

@@ -29,8 +29,10 @@ class Outputs(dict[str, Array]):
 def infer(
     model: str, inputs: Mapping[str, ArrayLike], *, idempotency_key: str | None = None
 ) -> Steps[Outputs]:
-    """Run `model` (NAME or NAME@VERSION) on tensors that have its dtypes."""
-    body, length = tensors.encode_request({name: np.asarray(x) for name, x in inputs.items()})
+    """Run `model` (NAME or NAME@VERSION) on arrays that have its dtypes, or on plain lists."""
+    plain = any(map(tensors.is_plain, inputs.values()))
+    specs = (yield from deployment(model)).graph.signature.inputs if plain else []
+    body, length = tensors.encode_request(tensors.as_arrays(inputs, specs))
     headers = {tensors.HEADER_LENGTH: str(length), **_once(idempotency_key)}
     path = f"/v2/models/{segment(model)}/infer"
     response = yield from send(Call("POST", path, headers=headers, content=body))
@@ -86,7 +88,7 @@ def models() -> Steps[list[r.Deployment]]:
     return fetch(list[r.Deployment], "GET", "/api/deployments")
 
 
-def model(name: str) -> Steps[r.Deployment]:
+def deployment(name: str) -> Steps[r.Deployment]:
     """A deployment by NAME or NAME@VERSION."""
     return fetch(r.Deployment, "GET", f"/api/deployments/{segment(name)}")
 

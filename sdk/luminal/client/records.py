@@ -23,7 +23,8 @@ class Record(BaseModel):
 class Order(BaseModel):
     """A request. Unknown fields are refused, so that none is silently without effect."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    # With a limit, a string is also checked to be valid Unicode, as the database needs.
+    model_config = ConfigDict(frozen=True, extra="forbid", str_max_length=1000)
 
 
 class Org(Record):
