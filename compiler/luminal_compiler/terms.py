@@ -89,6 +89,13 @@ class Reduction:
 
 
 @dataclass(frozen=True)
+class Hoisted:
+    """The `arg` of an operation that was moved out of a sum. Of no terms, that sum was zero."""
+
+    terms: Dim
+
+
+@dataclass(frozen=True)
 class Scatter:
     """The term's leading axes are looked up, for each point of `over` in order."""
 

@@ -6,6 +6,7 @@ rows are proved independent, the interpreter computes only the last row.
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -70,6 +71,7 @@ class Verifier:
         self, folder: Path, manifest: Manifest, plan: int, sizes: dict[str, int]
     ) -> float | None:
         calls = 2 if self.program.states else 1  # The second shows what the first left.
+        error = None
         for seed in range(_SEEDS):  # A rare tie may fall either way, but not on every input.
             inputs = self._inputs(sizes, seed)
             actual = CHILD.call(
@@ -77,14 +79,17 @@ class Verifier:
             )
             if actual and (row := self._last_row(inputs, actual[0], sizes)):
                 inputs, actual = row[0], [row[1]]
-            key = seed, *signature.bind(self.program, inputs).values(), *sizes.values()
+            key = tuple((x.shape, hashlib.sha256(x.tobytes()).digest()) for x in inputs.values())
             if key not in self._expected:
                 self._expected[key] = self._interpret(inputs, calls)
             if (expected := self._expected[key]) is None:
-                error = None
                 continue
-            error = float("inf") if actual is None else _error(actual, expected)
-            if error <= self.tolerance or error <= _MAGNIFIED * self._sensitivity(inputs, expected):
+            errors = _distances(actual, expected, unknown=np.inf)
+            error = float(errors.max(initial=0))
+            if error <= self.tolerance:
+                return error
+            allowed = self.tolerance + _MAGNIFIED * self._sensitivity(inputs, expected)
+            if (errors <= allowed).all():
                 return error
         if error is None:
             return None
@@ -128,8 +133,8 @@ class Verifier:
         except InputError:
             return None
 
-    def _sensitivity(self, inputs: Tensors, expected: Sequence[Tensors]) -> float:
-        """How far the outputs move when every computed float is off by a few roundings."""
+    def _sensitivity(self, inputs: Tensors, expected: Sequence[Tensors]) -> Array:
+        """How far each output moves when every computed float is off by a few roundings."""
         rng = np.random.default_rng(0)
 
         def nudge(node: Node, value: Array) -> Array:
@@ -140,23 +145,29 @@ class Verifier:
             return np.asarray(value.astype(np.float64) * (1 + noise)).astype(value.dtype)
 
         nudged = self._interpret(inputs, len(expected), nudge)
-        return float("inf") if nudged is None else _error(nudged, expected)
+        return _distances(nudged, expected, unknown=0)
 
 
-def _error(actual: Sequence[Tensors], expected: Sequence[Tensors]) -> float:
-    pairs = zip(actual, expected, strict=True)
-    return max(
-        (_distance(ours[name], x) for ours, theirs in pairs for name, x in theirs.items()),
-        default=0.0,
+def _distances(
+    actual: Sequence[Tensors] | None, expected: Sequence[Tensors], unknown: float
+) -> Array:
+    """For each output of each call. `unknown` stands for what is missing or is not a number."""
+    return np.array(
+        [
+            _distance(actual[call][name], x, unknown) if actual else unknown
+            for call, outputs in enumerate(expected)
+            for name, x in outputs.items()
+        ]
     )
 
 
-def _distance(actual: Array, expected: Array) -> float:
-    """Where the reference is not finite, reordering may give another non-finite value or none."""
+def _distance(actual: Array, expected: Array, unknown: float) -> float:
+    """For integers, the share that differ. Where the reference is not finite, nothing counts:
+    reordering may give another such value, or none."""
     if expected.dtype.kind in "biu":
-        return float(not np.array_equal(actual, expected))
+        return np.count_nonzero(actual != expected) / max(expected.size, 1)
     with np.errstate(all="ignore"):
         finite = np.isfinite(expected)
         ours, theirs = (np.asarray(x[finite], np.float64) for x in (actual, expected))
-        worst = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf).max(initial=0)
-        return float(worst / max(np.abs(theirs).max(initial=0), 1e-30))
+        gaps = np.nan_to_num(np.abs(ours - theirs), nan=unknown, posinf=unknown)
+        return float(gaps.max(initial=0) / max(np.abs(theirs).max(initial=0), 1e-30))

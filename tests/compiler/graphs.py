@@ -17,6 +17,8 @@ MASKS = {
     "alibi": lambda s, i, j, window: lm.where(j <= i, s + (j - i) * 0.01, -math.inf),
     "filled": lambda s, i, j, window: s.masked_fill(j > i, -1e9),
     "added": lambda s, i, j, window: s + lm.where(j <= i, 0.0, LOWEST),
+    "ones below": lambda s, i, j, window: s.masked_fill((j <= i).float() == 0, -math.inf),
+    "one minus": lambda s, i, j, window: s + (1 - (j <= i).float()) * -1e9,
     # Its first row is masked whole, which the finite fill turns into an even mean of all values.
     "filled strictly": lambda s, i, j, window: s.masked_fill(j >= i, -1e9),
 }

@@ -5,8 +5,10 @@ import pytest
 
 import luminal as lm
 from luminal import nn
+from luminal_compiler import Options, compile_program
+from luminal_compiler.lowering.arena import share_slots
 from luminal_compiler.rewriting.egraph import RULES
-from luminal_executors import BadInputError, CpuDevice, Model
+from luminal_executors import BadInputError, CpuDevice
 from tests.compiler import graphs
 from tests.compiler.building import (
     NATIVE,
@@ -30,24 +32,40 @@ def test_every_variant_is_one_kernel_in_one_pass_and_right(mask, tmp_path):
     assert_matches_interpreter(built, program, map(graphs.attention_inputs, (1, 17, 100, 613)))
 
 
-def run_in_linear_memory(rules, folder):
-    """The score matrix alone would take 1 GB."""
-    built = build(graphs.attention("window", heads=1, length=LONG), folder, 0, rules=rules)
-    model = Model(CpuDevice(2, call_bytes=256 << 20), folder, built.manifest)
+def run_long(program, folder, spare, rules=RULES):
+    """With `spare` bytes beside its inputs and its output. The score matrix would take 1 GB."""
+    artifact = compile_program(program, folder, Options(budget=0, threads=2, rules=rules))
     inputs = graphs.attention_inputs(LONG, heads=1)
+    model = CpuDevice(2, call_bytes=inputs["v"].nbytes + spare).load(artifact)
     return inputs, model.run(inputs).outputs["y"]
 
 
-def test_long_attention_takes_memory_linear_in_its_length(tmp_path):
-    inputs, y = run_in_linear_memory(RULES, tmp_path)
+def test_long_attention_needs_no_working_memory_that_grows_with_its_length(tmp_path):
+    inputs, y = run_long(graphs.attention("window", heads=1), tmp_path, 512 << 10)
     q, k, v = (inputs[name][0].astype(np.float64) for name in "qkv")
     weights = np.exp(k[-45:] @ q[-1] / np.sqrt(20))
     np.testing.assert_allclose(y[0, -1], weights @ v[-45:] / weights.sum(), atol=1e-5)
 
 
-def test_without_the_one_pass_rule_it_does_not(tmp_path):
+def test_without_the_one_pass_rule_it_does(tmp_path):
+    rules = tuple(rule for rule in RULES if rule != "one_pass")
     with pytest.raises(BadInputError, match="GB of memory"):
-        run_in_linear_memory(tuple(rule for rule in RULES if rule != "one_pass"), tmp_path)
+        run_long(graphs.attention("window", heads=1), tmp_path, 512 << 10, rules)
+
+
+def test_weights_that_are_rounded_before_their_contraction_are_kept_a_few_rows_at_a_time():
+    graph = lm.Graph()
+    q, k, v = (graph.input(name, (4, LONG, 20), "bfloat16") for name in "qkv")
+    ((q @ k.mT).softmax(-1) @ v).retrieve("y")
+    assert share_slots(plan(graph.bundle().main)) == []
+
+
+def test_attention_over_no_keys_is_zero():
+    graph = lm.Graph()
+    q, k = graph.input("q", (3, 8)), graph.input("k", ("keys", 8))
+    ((q @ k.mT).softmax(-1) @ k).retrieve("y")
+    inputs = {"q": graphs.normal(3, 8), "k": graphs.normal(0, 8)}
+    np.testing.assert_array_equal(lm.compile(graph, budget=0)(inputs)["y"], np.zeros((3, 8)))
 
 
 def spelled(spelling):

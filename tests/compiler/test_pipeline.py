@@ -84,8 +84,11 @@ def test_wrong_code_never_becomes_an_artifact(tmp_path, monkeypatch):
         return "erf" if function == "tanh" else function, operands
 
     monkeypatch.setattr(values, "_instruction", mistaken)
+    graph = graphs.feed_forward()
+    # An output that any rounding upsets must not excuse the other.
+    (graph.inputs["x"].exp().sum(1) * 1e7).sin().retrieve("touchy")
     with pytest.raises(CompileError, match="differs from the reference"):
-        compile_program(graphs.feed_forward().bundle().main, tmp_path, Options(budget=0))
+        compile_program(graph.bundle().main, tmp_path, Options(budget=0))
     assert not list(tmp_path.iterdir())
 
 
@@ -95,6 +98,16 @@ def test_a_graph_that_magnifies_rounding_still_compiles():
     report = explain((model := lm.compile(graph, budget=0)).folder).report
     assert report.error > report.tolerance
     assert model({"x": np.zeros((50, 300), np.float32)})["y"][0] == pytest.approx(np.sin(3e6))
+
+
+def test_long_float32_sums_keep_their_digits():
+    graph = lm.Graph()
+    x = graph.input("x", ("rows", 16))
+    x.mean(0).retrieve("down")
+    x.mean().retrieve("all")
+    outputs = lm.compile(graph, budget=0)({"x": np.full((2_000_000, 16), 0.1, np.float32)})
+    for mean in outputs.values():
+        np.testing.assert_allclose(mean, 0.1, rtol=5e-5)
 
 
 def test_no_text_of_a_graph_reaches_generated_code_and_the_page_escapes_it():

@@ -8,10 +8,11 @@ from luminal import nn
 from luminal.errors import InputError
 from luminal.ir import interpreter
 from luminal_compiler import explain
+from luminal_compiler.lowering.partition import Reach
 from luminal_compiler.precision.choice import LIMIT, choose_formats
 from luminal_compiler.tiles import Words
 from tests.compiler import graphs
-from tests.compiler.building import NATIVE, WIDE, build
+from tests.compiler.building import NATIVE, WIDE, assert_matches_interpreter, build
 
 
 def linear():
@@ -98,3 +99,16 @@ def test_the_report_gives_the_error_on_the_users_samples():
 def test_a_sample_of_the_wrong_shape_is_refused():
     with pytest.raises(InputError, match=r"sample does not fit.*\[9, 95\]"):
         lm.compile(graphs.feed_forward(), precision="fast", samples=[{"x": graphs.normal(9, 95)}])
+
+
+def test_a_dot_on_words_reads_nothing_that_its_producer_skipped(tmp_path):
+    graph = lm.Graph()
+    x, lengths = graph.input("x", (200, 96), "int16"), graph.input("lengths", (200, 1), "int32")
+    weight = graph.constant((graphs.normal(96, 32) * 50).astype(np.int16))
+    (lm.where(graph.arange(96) < lengths, x + 1, 0).int() @ weight.int()).retrieve("y")
+    program = graph.bundle().main
+    built = build(program, tmp_path, 0, target=WIDE, reach=Reach.THROUGH_WEIGHTS)
+    rows = np.ones((200, 96), np.int16)
+    calls = [{"x": rows, "lengths": np.full((200, 1), n, np.int32)} for n in (96, 5)]
+    assert built.plan.kernels[-1].bounds
+    assert_matches_interpreter(built, program, calls)

@@ -10,7 +10,7 @@ import pytest
 
 import luminal as lm
 from luminal.ir import interpreter
-from luminal_compiler.cpu.nests import Ranges
+from luminal_compiler.cpu.ranges import Ranges
 from tests.bounded import assert_close
 from tests.compiler import graphs
 from tests.compiler.building import NATIVE, THREADS, WIDE, build

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from luminal.ir import dims
 from luminal_compiler import tiles
 from luminal_compiler.cpu.code import Code, integer
-from luminal_compiler.cpu.nests import Ranges, print_step
+from luminal_compiler.cpu.nests import print_step
+from luminal_compiler.cpu.ranges import Ranges
 from luminal_compiler.cpu.values import register, stored
 from luminal_compiler.terms import Axis, extent
 from luminal_compiler.tiles import Bound, Kernel, Memory, Sort

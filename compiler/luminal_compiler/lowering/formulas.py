@@ -7,7 +7,7 @@ from luminal.ir import dims
 from luminal.ir.dims import Dim, Name
 from luminal.ir.dtypes import DType, Scalar
 from luminal.ir.ops import Op
-from luminal_compiler.terms import REDUCING, Axis, Form, Term, extent
+from luminal_compiler.terms import REDUCING, Axis, Form, Hoisted, Term, extent
 from luminal_compiler.tiles import Kind, Memory, Value, value
 
 Point: TypeAlias = Mapping[Axis, Dim]
@@ -71,7 +71,12 @@ class Formulas:
                 assert self._total is not None
                 return cast(self._total, term.dtype)
         operands = (self.read(operand, at, guards) for operand in term.operands)
-        return value(Op(term.op), term.dtype, *operands, arg=term.arg)
+        if not isinstance(term.arg, Hoisted):
+            return value(Op(term.op), term.dtype, *operands, arg=term.arg)
+        result, count = value(Op(term.op), term.dtype, *operands), term.arg.terms
+        if dims.at_most(1, count) or count in map(extent, term.axes):
+            return result
+        return value(Kind.GUARD, term.dtype, result, guards=(count - 1,))
 
     def look_up(
         self, axes: Sequence[Axis], indices: Sequence[Term], at: Point, guards: Guards = ()

@@ -132,7 +132,12 @@ class _Lowering:
         formulas = self._formulas(vector, total=total)
         result = formulas.compute(stage.term, at)
         step = Step(axes, vector, formulas.load(stage.term, at), result, reduce)
-        return in_words(step, self.frame, self.context.words)
+        ranged = {self.group.stream, *(limit.axis for limit in self.group.limits)}
+        return (
+            in_words(step, self.frame, self.context.words)
+            if ranged.isdisjoint(layout.over)
+            else step
+        )
 
     def _bound(self, limit: Limit) -> Bound:
         edge = self._formulas(None).read(limit.bound, self.frame.point(limit.bound.axes))

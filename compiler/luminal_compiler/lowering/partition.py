@@ -19,6 +19,7 @@ from luminal_compiler.terms import Axis, Form, Limit, Sizes, Term, extent, volum
 
 # The most elements of a local stage for each point of the grid. More would not stay in the cache.
 _FOOTPRINT = 4096
+_MANY_ROWS = 256
 _SMALL_WORK = 1 << 16
 _ROWS_TO_REUSE_A_WEIGHT = 32
 _WORTH_STREAMING = 512
@@ -121,7 +122,9 @@ def _plan_reductions(group: Group, sizes: Sizes) -> None:
     streamable = [axis for axis in reduced if _is_private(group, axis) and _streams(group, axis)]
     group.stream = max(streamable, key=lambda axis: volume([axis], sizes), default=None)
     tiled = (*group.grid, group.stream)
-    group.local = {s for s in group.local if group.footprint(s, sizes, tiled) <= _FOOTPRINT}
+    # A few long rows at a time leave the cache, but still take far less memory than all of them.
+    most = _FOOTPRINT * max(volume(group.grid, sizes) // _MANY_ROWS, 1)
+    group.local = {s for s in group.local if group.footprint(s, sizes, tiled) <= most}
     if group.stream and not _is_private(group, group.stream):
         group.stream = None
     for axis in reduced:

@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from luminal.ir import dims
 from luminal.ir.dtypes import DType
 from luminal.ir.node import postorder
 from luminal.ir.ops import Op
@@ -23,11 +24,13 @@ from luminal_compiler.terms import (
     REDUCING,
     Axis,
     Form,
+    Hoisted,
     Reduction,
     Rescale,
     Sizes,
     Term,
     cost,
+    extent,
     volume,
 )
 
@@ -169,7 +172,10 @@ class EGraph:
             dtype = written.dtype if written else operands[-1].dtype
             dtype = DType.BOOL if spelling.op is Op.LESS_THAN else dtype
             arg = written.arg if written and written.op is spelling.op else None
-            if eclass in weighing:
+            hoisted = written and written.op is Form.REDUCE and spelling.op not in REDUCING
+            if written and hoisted:
+                arg = Hoisted(dims.product(map(extent, written.arg.over)))
+            elif eclass in weighing:
                 arg = NONPOSITIVE
             elif spelling.op in REDUCING:
                 assert spelling.reduction is not None
@@ -190,7 +196,7 @@ class EGraph:
                 built[eclass] = Term(spelling.op, operands, axes, dtype, arg)
                 if spelling.op is Form.DOT:
                     made_by[built[eclass]] = "contraction"
-                elif written and written.op is Form.REDUCE and spelling.op is not Form.REDUCE:
+                elif hoisted:
                     made_by[built[eclass]] = "hoisting"
 
         def allowed(relation: str) -> frozenset[tuple[Term, ...]]:
