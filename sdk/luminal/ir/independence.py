@@ -137,7 +137,8 @@ def _follow(
             known[node] = _infer(node, sources, units)
         except (MixedError, ShapeError) as fault:
             does = fault if isinstance(fault, MixedError) else "has sizes too intricate to follow"
-            known[node] = Refusal(f"a {node.op} of {list(node.sources or [node])} {does}")
+            shapes = " and ".join(f"{x.dtype}{list(x.shape)}" for x in node.sources or [node])
+            known[node] = Refusal(f"the {node.op} of {shapes} {does}")
         # A value that no output keeps does no harm, but an index can fail the whole batch.
         if node.op in (Op.GATHER, Op.SCATTER, Op.SCAN):
             _proved([known[node]])

@@ -62,7 +62,7 @@ def test_rows_that_stay_apart_get_their_own_results_from_a_batch(expression):
 @pytest.mark.parametrize(
     ("expression", "reason"),
     [
-        ("x - x.mean(0)", "works across the batch"),
+        ("x - x.mean(0)", "the sum_reduce of float32[n, t, 4] works across the batch"),
         ("x.flip(0)", "batch"),
         ("x[1:]", "batch"),
         ("lm.cat([x, x])", "batch"),
