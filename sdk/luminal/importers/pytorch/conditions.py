@@ -29,7 +29,7 @@ def require_conditions(exported: ExportedProgram, walk: Walk) -> None:
         spelled = re.sub(r"\w+", lambda word: str(walk.sizes.get(word[0], word[0])), source)
         with walk.obstacles.noting("a condition on the sizes", spelled):
             if not dims.at_most(0, read_condition(source, as_traced)):
-                fault = f"the model was traced for sizes where {spelled}"
+                fault = f"the model was traced for sizes where {spelled:.500}"
                 walk.graph.require(read_condition(source, walk.sizes), fault)
 
 
