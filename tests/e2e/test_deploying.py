@@ -35,12 +35,17 @@ def test_a_deploy_prints_a_request_that_works_and_a_repeat_changes_nothing(
     assert (again["version"], again["artifact"], again["device"]) == (1, first.artifact, "cpu")
 
 
-def test_a_new_version_takes_the_name_and_a_new_signature_needs_replace(stranger):
+def test_a_new_version_takes_the_name_and_a_new_signature_needs_replace(platform, stranger):
     stranger.deploy(graphs.affine(1.0), "model", budget=0)
     assert stranger.infer("model", ZEROS)["y"].tolist() == [[1, 1, 1]]
     assert stranger.deploy(graphs.affine(2.0), "model", budget=0).version == 2
     assert stranger.infer("model", ZEROS)["y"].tolist() == [[2, 2, 2]]
     assert stranger.infer("model@1", ZEROS)["y"].tolist() == [[1, 1, 1]]
+    with platform.http(stranger.login.api_key) as http:
+        given = {"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [0] * 4}
+        reply = http.post("/v2/models/model/versions/1/infer", json={"inputs": [given]}).json()
+        assert (reply["model_version"], reply["outputs"][0]["data"]) == ("1", [1, 1, 1])
+        assert http.get("/v2/models/model/versions/2").json()["versions"] == ["1", "2"]
     with pytest.raises(ApiError, match="--replace"):
         stranger.deploy(graphs.lookup(), "model", budget=0)
     assert (

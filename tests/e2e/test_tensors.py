@@ -124,6 +124,38 @@ def test_tritonclient_counts_its_requests_and_reads_errors(server):
     assert [entry["inference_stats"][kind]["count"] for kind in ("success", "fail")] == [1, 1]
 
 
+def test_tritonclient_sends_and_reads_values_that_are_not_finite_as_json(server):
+    x = np.float32([[np.inf, 0, 0, 0], [np.nan, 0, 0, 0]])
+    wanted = [triton.InferRequestedOutput("y", binary_data=False)]
+    y = server.infer("affine", [tensor("x", x, binary=False)], outputs=wanted).as_numpy("y")
+    np.testing.assert_array_equal(y, [[np.inf, -np.inf, np.inf], [np.nan] * 3])
+
+
+@pytest.mark.parametrize(
+    ("path", "headers", "status"),
+    [
+        ("affine/infer", {"Authorization": "Bearer lm_wrong"}, 401),
+        ("absent/infer", {}, 404),
+        ("affine/versions/2/infer", {}, 404),
+        ("affine/absent", {}, 404),
+        ("affine/config", {}, 405),
+        ("affine/infer", {}, 400),
+    ],
+)
+def test_every_error_is_a_plain_string_in_json(http, path, headers, status):
+    response = http.post(f"/v2/models/{path}", json={}, headers=headers)
+    assert (response.status_code, response.headers["Content-Type"]) == (status, "application/json")
+    assert {field: type(value) for field, value in response.json().items()} == {"error": str}
+
+
+def test_health_has_the_keys_that_kserve_reads_and_stats_is_no_model(http):
+    assert http.get("/v2/health/live").json() == {"live": True}
+    assert http.get("/v2/health/ready").json() == {"ready": True}
+    assert "affine" in [
+        entry["name"] for entry in http.get("/v2/models/stats").json()["model_stats"]
+    ]
+
+
 def test_every_dtype_survives_tritonclient(server, echo):
     inputs = [tensor(f"in_{dtype}", extremes(dtype)) for dtype in lm.DType]
     assert_reversed(server.infer("echo", inputs).as_numpy)

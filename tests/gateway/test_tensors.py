@@ -13,7 +13,7 @@ from luminal_infra.errors import BadRequestError
 def decode(*inputs, binary=None):
     described = [{"name": "x", "datatype": "FP32", "shape": [2]} | given for given in inputs]
     header = json.dumps({"inputs": described}).encode()
-    return decode_request(header + (binary or b""), binary and str(len(header)))[1]
+    return decode_request(header + (binary or b""), None if binary is None else str(len(header)))[1]
 
 
 def sized(size):
@@ -35,6 +35,33 @@ def test_json_and_binary_inputs_mix():
     assert inputs["c"].flags.aligned
 
 
+@pytest.mark.parametrize(
+    ("datatype", "shape", "data", "digits"),
+    [
+        ("FP32", [1, 2], [1, 2], "0000803f 00000040"),
+        ("FP16", [1, 2], [1, 2], "003c 0040"),
+        ("BF16", [1, 2], [1, 2], "803f 0040"),
+        ("BOOL", [2], [True, False], "01 00"),
+        ("INT64", [1], [9007199254740993], "0100000000002000"),
+        ("FP32", [], [3], "00004040"),
+        ("FP32", [0, 2], [], ""),
+    ],
+)
+def test_a_tensor_is_the_same_as_json_and_as_bytes(datatype, shape, data, digits):
+    kind, raw = {"name": "x", "datatype": datatype, "shape": shape}, bytes.fromhex(digits)
+    for inputs in (decode(kind | {"data": data}), decode(kind | sized(len(raw)), binary=raw)):
+        body, length = encode_response({}, inputs, {"x": Form(binary=False)})
+        assert (json.loads(body)["outputs"], length) == ([kind | {"data": data}], None)
+        body, length = encode_response({}, inputs, {"x": Form(binary=True)})
+        assert json.loads(body[:length])["outputs"] == [kind | sized(len(raw))]
+        assert body[length:] == raw
+
+
+def test_a_repeated_input_is_refused():
+    with pytest.raises(BadRequestError, match="'x' is repeated"):
+        decode({"data": [1, 2]}, {"data": [3, 4]})
+
+
 @pytest.mark.parametrize("data", [[np.nan, -np.inf], ["NaN", "-Infinity"]])
 def test_values_that_are_not_finite_come_in_and_leave_as_valid_json(data):
     body, _ = encode_response({}, decode({"data": data}), {"x": Form(binary=False)})
@@ -52,7 +79,7 @@ def test_without_a_batch_axis_classes_come_from_the_whole_tensor():
     [
         ({}, None, "needs a list"),
         ({"data": [1]}, None, "has 1 values"),
-        ({"data": [1, None]}, None, "null"),
+        ({"data": [1, None]}, None, "null.*binary"),
         ({"data": [1, "2"]}, None, "not FP32"),
         ({"data": [1, 1e39]}, None, "outside the range"),
         ({"data": [1, 10**400]}, None, "outside the range"),
@@ -64,6 +91,7 @@ def test_without_a_batch_axis_classes_come_from_the_whole_tensor():
         ({"data": [1, -1], "datatype": "UINT8"}, None, "outside the range"),
         ({"data": ["a", "b"], "datatype": "BYTES"}, None, "datatype 'BYTES'"),
         ({"data": [], "shape": [-1]}, None, "shape"),
+        ({"data": [], "shape": ["-1"]}, None, "shape"),
         ({"data": [], "shape": [0, 2**62, 2**62]}, None, "too large"),
         ({"parameters": {"shared_memory_region": "r"}}, None, "shared memory"),
         (sized(4), bytes(4), "take 8"),
