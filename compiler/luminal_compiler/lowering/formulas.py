@@ -1,6 +1,6 @@
 """Stage 4b: the value of a term at a point, as a formula of the tile IR."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from luminal.ir import dims
@@ -29,6 +29,15 @@ def apply(op: Op, *operands: Value) -> Value:
 
 def accumulator(dtype: DType) -> DType:
     return DType.FLOAT32 if dtype in (DType.FLOAT16, DType.BFLOAT16) else dtype
+
+
+def _without_division(x: Value) -> Value:
+    """`x` within one more rounding, for a function that is inexact itself and magnifies nothing."""
+    if x.op is Op.DIV and x.dtype is DType.FLOAT32:
+        dividend, divisor = x.operands
+        if divisor.op is Kind.LITERAL and 1e-30 < abs(divisor.arg) < 1e30:
+            return apply(Op.MUL, dividend, literal(1 / divisor.arg, x.dtype))
+    return x
 
 
 class Formulas:
@@ -70,7 +79,9 @@ class Formulas:
             case op if op in REDUCING:
                 assert self._total is not None
                 return cast(self._total, term.dtype)
-        operands = (self.read(operand, at, guards) for operand in term.operands)
+        operands: Iterable[Value] = (self.read(operand, at, guards) for operand in term.operands)
+        if term.op in (Op.TANH, Op.ERF):
+            operands = map(_without_division, operands)
         if not isinstance(term.arg, Hoisted):
             return value(Op(term.op), term.dtype, *operands, arg=term.arg)
         result, count = value(Op(term.op), term.dtype, *operands), term.arg.terms

@@ -17,7 +17,7 @@ from luminal_compiler.tiles import Kind, Step, Value, lane_slope, parts, slope
 from luminal_compiler.tuning.schedule import Block, Choice, Schedule, Space, ladder, streamed_weight
 from luminal_executors import host
 
-_L1_BYTES, _L2_BYTES = 0.85 * host.cache_bytes(1), 0.7 * host.cache_bytes(2)
+_L1_BYTES, _L2_BYTES = 0.85 * host.cache_bytes(1), 0.8 * host.cache_bytes(2)
 _BYTES_PER_CYCLE = 24
 _LATENCY = 4
 _TASK, _LOOP, _WAKING = 100, 12, 1500
@@ -120,7 +120,8 @@ class Estimator:
         threads = min(self._threads, tasks) if compute > schedule.shared_work else 1
         traffic = self._traffic(schedule, extents, counts, threads) / _BYTES_PER_CYCLE
         # Threads finish apart by part of a task, however evenly the tasks divide.
-        rounds = -(-tasks // threads) + 0.2 * (threads > 1)
+        largest = tasks * math.prod(within[axis] / extents[axis] for axis in kernel.grid)
+        rounds = -(-tasks // threads) + (1.2 * largest - 1) * (threads > 1)
         cycles = (compute + traffic) * rounds / tasks + _WAKING * (threads > 1)
         return Estimate(compute, traffic, tasks, cycles)
 
@@ -213,8 +214,8 @@ class Estimator:
             ]
         for axis, count in loops:
             held[axis] /= count
-            evicted = _nbytes(self._shared, held) > _L2_BYTES
-            again = count if evicted else min(count, threads)
+            evicted = min(max(_nbytes(self._shared, held) / _L2_BYTES - 1, 0), 1)
+            again = evicted * count + (1 - evicted) * min(count, threads)
             totals = [
                 n * (1 if axis in on else again)
                 for n, (_, on) in zip(totals, self._shared, strict=True)
