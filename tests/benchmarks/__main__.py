@@ -7,7 +7,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 from luminal_compiler.cpu.target import runnable
 from luminal_executors import host
-from tests.benchmarks import ablations, attention, models, serving
+from tests.benchmarks import ablations, attention, compiling, models, serving
 
 SUITES = {
     "serving": lambda budget, threads: serving.main(),
@@ -15,6 +15,7 @@ SUITES = {
     "onnx": models.onnx,
     "fast": models.fast,
     "attention": attention.run,
+    "compiling": compiling.run,
     "ablations": ablations.run,
 }
 
