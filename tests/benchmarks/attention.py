@@ -41,5 +41,5 @@ def run(budget, threads):
 
         if mask != "capped":
             np.testing.assert_allclose(model(inputs)["y"], peer(), atol=1e-4)
-        ms = take_turns({"ours": ours.runner(model, inputs), "peer": peer}, rounds=3)
+        ms = take_turns({"ours": ours.runner(model, inputs), "peer": peer}, rounds=4)
         table.row(labels.get(mask, mask), *ms.values(), table.times(ms["peer"] / ms["ours"]))

@@ -44,7 +44,7 @@ def text_inputs(ids):
 def served(budget, threads):
     """What `luminal deploy hf:…` serves. Unlike the ONNX file, it also pools and normalises."""
     graph = lm.load("hf:sentence-transformers/all-MiniLM-L6-v2")
-    default, searched = (ours.compiled(graph, seconds, threads) for seconds in (0, budget))
+    default, searched = (ours.compiled(graph, seconds, threads) for seconds in (0, budget / 2))
     table.heading("ms", "Luminal", "no search", "ONNX Runtime", "speed-up")
     for label, inputs in cases("minilm").items():
         rows, length = inputs["input_ids"].shape

@@ -3,20 +3,23 @@
 import statistics
 import time
 
-ROUNDS = 9
-TURN_SECONDS = 0.25
+ROUNDS = 12
+TURN_SECONDS = 0.2
 # Long enough for the last runner's idle threads to stop spinning.
-REST_SECONDS = 0.15
+REST_SECONDS = 0.1
 
 
 def take_turns(runners, rounds=ROUNDS):
-    """Milliseconds for one call of each: the median over rounds of the median within a turn."""
+    """Milliseconds for one call of each: the median within its fastest turn.
+
+    A shared machine slows down for seconds at a time, and never speeds up.
+    """
     turns = {name: [] for name in runners}
     for _ in range(rounds):
         for name, run in runners.items():
             time.sleep(REST_SECONDS)
             turns[name].append(_turn(run))
-    return {name: statistics.median(times) * 1e3 for name, times in turns.items()}
+    return {name: min(times) * 1e3 for name, times in turns.items()}
 
 
 def _turn(run):
