@@ -14,6 +14,7 @@ from luminal.ir.ops import Op
 from luminal_compiler.terms import Axis, Form, Term, View, extent, new_axis
 
 _ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
 _SLAB_BYTES = 8 << 20
 
 
@@ -83,16 +84,22 @@ def natural(node: Node) -> Packed:
 
 
 def write(path: Path, weights: Iterable[Packed]) -> dict[Packed, int]:
-    """Write each weight once, in order. Returns their offsets."""
+    """Write each weight once, in order. Returns their offsets.
+
+    Linux can map what was written in whole huge pages as huge pages, which kernels read faster.
+    """
     offsets: dict[Packed, int] = {}
+    pending = bytearray()
     with path.open("wb") as file:
-        for weight in weights:
-            if weight not in offsets:
-                offsets[weight] = file.tell()
-                for slab in weight.slabs():
-                    file.write(np.ascontiguousarray(slab).reshape(-1).view(np.uint8).data)
-                file.write(bytes(-file.tell() % _ALIGNMENT))
-        file.write(bytes(_ALIGNMENT))  # An empty file cannot be mapped.
+        for weight in dict.fromkeys(weights):
+            offsets[weight] = file.tell() + len(pending)
+            for slab in weight.slabs():
+                pending += np.ascontiguousarray(slab).reshape(-1).view(np.uint8).data
+                if whole := len(pending) - len(pending) % _HUGE_PAGE:
+                    file.write(pending[:whole])
+                    del pending[:whole]
+            pending += bytes(-len(pending) % _ALIGNMENT)
+        file.write(pending + bytes(_ALIGNMENT))  # An empty file cannot be mapped.
     return offsets
 
 

@@ -187,15 +187,18 @@ def _open_library(path: Path) -> ctypes.CDLL:
 def _map(path: Path) -> Array:
     """Weights stay in the page cache: loading copies nothing, and processes share the pages."""
     with path.open("rb") as file:
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        return _prefer_huge(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def _huge_pages(nbytes: int) -> Array:
     nbytes += -nbytes % _HUGE_PAGE
-    pages = mmap.mmap(-1, nbytes + _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    whole = _prefer_huge(mmap.mmap(-1, nbytes + _HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS))
+    start = -whole.ctypes.data % _HUGE_PAGE
+    return whole[start : start + nbytes]
+
+
+def _prefer_huge(pages: mmap.mmap) -> Array:
     if hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):  # A kernel may be built without them.
             pages.madvise(mmap.MADV_HUGEPAGE)
-    whole = np.frombuffer(pages, np.uint8)
-    start = -whole.ctypes.data % _HUGE_PAGE
-    return whole[start : start + nbytes]
+    return np.frombuffer(pages, np.uint8)
