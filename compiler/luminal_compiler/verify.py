@@ -141,8 +141,10 @@ class Verifier:
             if not node.dtype.is_float or node.op in _UNROUNDED:
                 return value
             size = max(TOLERANCES[node.dtype] * _NUDGE, float(np.spacing(value.dtype.type(1))))
-            noise = rng.choice([-size, size], value.shape)
-            return np.asarray(value.astype(np.float64) * (1 + noise)).astype(value.dtype)
+            # Whole numbers are masks, counts or quantised values, and were not rounded.
+            wide = value.astype(np.float64)
+            noise = rng.choice([-size, size], value.shape) * (wide != np.rint(wide))
+            return np.asarray(wide * (1 + noise)).astype(value.dtype)
 
         nudged = self._interpret(inputs, len(expected), nudge)
         return _distances(nudged, expected, unknown=0)

@@ -13,6 +13,7 @@ from luminal_compiler.precision.choice import LIMIT, choose_formats
 from luminal_compiler.tiles import Words
 from tests.compiler import graphs
 from tests.compiler.building import NATIVE, WIDE, assert_matches_interpreter, build
+from tests.onnx_models import onnx_model
 
 
 def linear():
@@ -112,3 +113,10 @@ def test_a_dot_on_words_reads_nothing_that_its_producer_skipped(tmp_path):
     calls = [{"x": rows, "lengths": np.full((200, 1), n, np.int32)} for n in (96, 5)]
     assert built.plan.kernels[-1].bounds
     assert_matches_interpreter(built, program, calls)
+
+
+def test_a_published_model_with_an_added_mask_compiles_fast():
+    graph = lm.from_onnx(onnx_model("minilm"), sizes={"batch_size": 3, "sequence_length": 7})
+    model = lm.compile(graph, budget=0, precision="fast")
+    report = explain(model.folder).report.fast
+    assert sum(report.formats.values()) == (36 if NATIVE.words else 0)
