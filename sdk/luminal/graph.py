@@ -14,7 +14,7 @@ from typing import Any
 from luminal import lmg
 from luminal.bundle import MAIN, Bundle
 from luminal.errors import GraphError, InputError, ShapeError
-from luminal.ir import dims
+from luminal.ir import dims, paging
 from luminal.ir import primitives as p
 from luminal.ir.dims import Dim, Expr
 from luminal.ir.dtypes import Array, DType
@@ -39,6 +39,7 @@ class Graph:
         self._outputs: dict[str, Node] = {}
         self._states: dict[str, State] = {}
         self._packing: Packing | None = None
+        self._paging: paging.Paging | None = None
         self._requirements: dict[Dim, str] = {}
         self._dims: dict[str, Expr] = {}
         self._loop_keys = itertools.count()
@@ -50,7 +51,7 @@ class Graph:
     @classmethod
     def from_bundle(cls, bundle: Bundle) -> Graph:
         graph, program = cls(), bundle.main
-        graph._bundle, graph._packing = bundle, program.packing
+        graph._bundle, graph._packing, graph._paging = bundle, program.packing, program.paging
         graph._inputs, graph._outputs = dict(program.inputs), dict(program.outputs)
         graph._states, graph._requirements = dict(program.states), dict(program.requirements)
         graph._dims = {found.name.name: dims.lift(found.name) for found in program.bindings}
@@ -139,6 +140,13 @@ class Graph:
         packing = self._packing = Packing(offsets.node, self._size(tokens), longest)
         return PackedBatch(*(Tensor(self, getattr(packing, f.name)) for f in fields(PackedBatch)))
 
+    def page(self) -> paging.Paging:
+        """Make this a step over paged caches, and add its inputs. `nn.PagedStep` calls this."""
+        for name, shape in paging.INPUTS.items():
+            self.input(name, shape, DType.INT32)
+        self._paging = paging.Paging()
+        return self._paging
+
     def scan(
         self, count: Dim, body: Callable[..., Tensor | Sequence[Tensor]], *initial: Tensor
     ) -> tuple[Tensor, ...]:
@@ -212,6 +220,7 @@ class Graph:
             {k: replace(s, update=new.get(s.update, s.update)) for k, s in self._states.items()},
             self._packing,
             dict(self._requirements),
+            self._paging,
         )
 
     def _size(self, size: Dim | str) -> Dim:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from luminal.errors import GraphError, ShapeError
 from luminal.ir import dims, primitives
 from luminal.ir.dims import Dim, Name
@@ -11,6 +13,7 @@ from luminal.ir.dtypes import Array, DType
 from luminal.ir.node import Node, toposort
 from luminal.ir.ops import Op
 from luminal.ir.packing import Packing
+from luminal.ir.paging import Paging
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,19 @@ class State:
     node: Node
     initial: Array
     update: Node
+
+    @classmethod
+    def blank(cls, node: Node, update: Node) -> "State":
+        shape = tuple(dims.evaluate(size, {}) for size in node.shape)
+        return cls(node, np.broadcast_to(np.zeros((), node.dtype.numpy), shape), update)
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it starts as one zero, broadcast. That takes no room, however large it is."""
+        first = self.initial[(slice(1),) * self.initial.ndim]
+        pairs = zip(self.initial.shape, self.initial.strides, strict=True)
+        repeats = all(size == 1 or not stride for size, stride in pairs)
+        return repeats and not any(np.asarray(first).tobytes())
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,7 @@ class Program:
     packing: Packing | None = None
     requirements: Mapping[Dim, str] = field(default_factory=dict)
     """Values that must not be negative in any call, each with what is wrong if it is."""
+    paging: Paging | None = None
 
     def __post_init__(self) -> None:
         if not self.outputs and not self.states:
@@ -105,6 +122,10 @@ class Program:
                     f"State {name!r} starts as {initial[1]}{list(initial[0])}, is read as "
                     f"{state.node} and is replaced by {state.update}; all three must be alike."
                 )
+        if self.paging is not None:
+            self.paging.check(self.inputs, {name: s.node for name, s in self.states.items()})
+            if not all(state.is_blank for state in self.states.values()):
+                raise GraphError("The caches of a paged step must start blank.")
 
     def _check_sizes(self) -> None:
         bound = {binding.name for binding in self.bindings}

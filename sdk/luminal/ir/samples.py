@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from luminal.errors import ShapeError
-from luminal.ir import dims
+from luminal.ir import caches, dims
 from luminal.ir.dims import Dim, Name
 from luminal.ir.dtypes import Array, DType
 from luminal.ir.node import Node, postorder
@@ -41,6 +41,8 @@ def sample_inputs(program: Program, sizes: Mapping[str, int], seed: int = 0) -> 
             limit = min(limits.get(node, 10), int(node.dtype.finite_range[1]) + 1)
             value = rng.integers(max(limit, 1), size=shape)
         inputs[name] = np.asarray(value).astype(node.dtype.numpy)
+    if program.paging is not None:
+        inputs |= program.paging.sample(sizes, caches.capacity(program))
     return inputs
 
 

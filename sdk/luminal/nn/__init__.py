@@ -16,6 +16,8 @@ from luminal.nn.linear import Embedding, Linear
 from luminal.nn.module import Module, ModuleList, Parameter, Sequential, as_layer
 from luminal.nn.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from luminal.nn.padding import padding_layers
+from luminal.nn.paged import PagedStep
+from luminal.nn.quantized import Quantized
 from luminal.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from luminal.nn.transformer import TransformerEncoder, TransformerEncoderLayer
 from luminal.tensor.tensor import Tensor
@@ -41,7 +43,9 @@ __all__ = [
     "ModuleList",
     "MultiheadAttention",
     "PReLU",
+    "PagedStep",
     "Parameter",
+    "Quantized",
     "RMSNorm",
     "RNNCell",
     "Sequential",

@@ -12,6 +12,7 @@ from luminal.errors import GraphError, ShapeError
 from luminal.ir import primitives as p
 from luminal.ir.dtypes import Array
 from luminal.ir.node import Node
+from luminal.nn.quantized import Quantized
 from luminal.tensor.promotion import as_array
 from luminal.tensor.tensor import Tensor
 
@@ -39,8 +40,8 @@ class Parameter:
         """Nodes never change, and must stay the objects that they are."""
         return copy(self)
 
-    def load(self, data: Array, name: str) -> None:
-        self._node = p.constant(data, name)
+    def load(self, data: Array | Quantized, name: str) -> None:
+        self._node = data.node(name) if isinstance(data, Quantized) else p.constant(data, name)
 
     def like(self, x: Tensor) -> Tensor:
         """The weight in the graph of `x`, and in its dtype however the weight is stored."""
@@ -85,7 +86,10 @@ class Module:
             if names:
                 more = f" and {len(names) - 1} more" if len(names) > 1 else ""
                 raise GraphError(f"The weights {verb} {min(names)!r}{more}.")
-        arrays = {name: as_array(state[name]) for name in parameters}
+        arrays = {
+            name: x if isinstance(x := state[name], Quantized) else as_array(x)
+            for name in parameters
+        }
         for name, parameter in parameters.items():
             if arrays[name].shape != parameter.shape:
                 raise ShapeError(

@@ -1,0 +1,75 @@
+"""Steps over a paged cache: each call takes the next tokens of several sequences at once.
+
+Every state of such a program is a cache whose first axis counts pages. The caller owns the pages
+and lends them to sequences. All inputs are int32:
+
+- `input_ids`, `positions`: each token, and its place in its own sequence. The tokens of a sequence
+  are neighbours and in order, and all before them are in the cache already.
+- `pages`: for one sequence after another, its pages up to that of its last token in this step.
+- `first_pages`: for each token, where in `pages` those of its sequence begin.
+- `wanted`: the tokens, by their places in this step, whose `logits` are the output.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from luminal.errors import GraphError
+from luminal.ir import dims
+from luminal.ir.dims import Shape, dim
+from luminal.ir.dtypes import Array, DType
+from luminal.ir.node import Node
+
+MOST_TOKENS = 4096
+"""In one step."""
+
+TOKENS = dim("tokens", 1, MOST_TOKENS)
+LISTED = dim("listed", 1, 1 << 20)
+WANTED = dim("wanted", 0, MOST_TOKENS)
+
+INPUTS: Mapping[str, Shape] = {
+    "input_ids": (TOKENS,),
+    "positions": (TOKENS,),
+    "first_pages": (TOKENS,),
+    "pages": (LISTED,),
+    "wanted": (WANTED,),
+}
+
+_PAGE_TOKENS = (16, 32, 64, 128, 256)
+
+
+@dataclass(frozen=True)
+class Paging:
+    page_tokens: int = 32
+
+    def check(self, inputs: Mapping[str, Node], caches: Mapping[str, Node]) -> None:
+        if self.page_tokens not in _PAGE_TOKENS:
+            raise GraphError(f"A page holds one of {_PAGE_TOKENS} tokens, not {self.page_tokens}.")
+        found = {name: node.shape for name, node in inputs.items() if node.dtype is DType.INT32}
+        if len(found) != len(inputs) or list(found.items()) != list(INPUTS.items()):
+            raise GraphError(f"A paged step takes {', '.join(INPUTS)} as int32, and no more.")
+        lengths = {node.shape[:1] for node in caches.values()}
+        if len(lengths) != 1 or lengths & {(), (0,)}:
+            raise GraphError("A paged step needs caches, all with the same number of pages.")
+
+    def sizes(self, sequences: int, tokens: int, length: int) -> dict[str, int]:
+        """For `tokens` more in each of some sequences, which then have this `length`."""
+        listed = sequences * -(-length // self.page_tokens)
+        return {str(TOKENS): sequences * tokens, str(LISTED): listed, str(WANTED): sequences}
+
+    def sample(self, sizes: Mapping[str, int], capacity: int) -> dict[str, Array]:
+        """All inputs but the ids: like sequences, whose tokens end near the end of their pages."""
+        tokens, listed, wanted = (dims.evaluate(x, sizes) for x in (TOKENS, LISTED, WANTED))
+        count = max(min(wanted, tokens, listed), 1)
+        ends = np.arange(1, count + 1) * tokens // count
+        owner = np.searchsorted(ends, np.arange(tokens), side="right")
+        room = listed // count * self.page_tokens
+        spare = min(max(room - -(-tokens // count), 0), 3)
+        inputs = {
+            "positions": np.maximum(room - spare - (ends[owner] - np.arange(tokens)), 0),
+            "first_pages": owner * (listed // count),
+            "pages": np.arange(listed) % capacity,
+            "wanted": np.resize(ends - 1, wanted),
+        }
+        return {name: value.astype(np.int32) for name, value in inputs.items()}
