@@ -8,6 +8,7 @@ from luminal.ir.program import Program
 
 MAIN = "main"
 TOKENIZER = "tokenizer.json"
+TEMPLATE = "chat_template.jinja"
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,27 @@ class ClassificationTask:
     kind: Literal["classification"] = "classification"
 
 
+@dataclass(frozen=True)
+class ChatTask:
+    """Tokens in, the next token out, again and again.
+
+    The main graph is a paged step (see `ir.paging`) that gives `logits`: float32, one row of
+    `vocabulary` for each wanted token. The asset `tokenizer.json` makes the ids, and may know fewer
+    than `vocabulary`. `chat_template.jinja`, which a base model lacks, turns messages into text.
+    """
+
+    vocabulary: int
+    context: int
+    """The most tokens in one sequence, prompt and reply together."""
+    end_tokens: tuple[int, ...]
+    """Any of these ends a reply."""
+    special_tokens: Mapping[str, str] = field(default_factory=dict)
+    """Variables of the template, such as `bos_token`."""
+    kind: Literal["chat"] = "chat"
+
+
 TextTask: TypeAlias = EmbeddingTask | ClassificationTask
-Task: TypeAlias = TensorTask | TextTask
+Task: TypeAlias = TensorTask | TextTask | ChatTask
 
 
 @dataclass(frozen=True, eq=False)

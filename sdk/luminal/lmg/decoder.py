@@ -19,6 +19,7 @@ from luminal.ir.dtypes import Array, DType, Scalar
 from luminal.ir.node import Loop, Node, toposort
 from luminal.ir.ops import ELEMENTWISE, REDUCTIONS, Op
 from luminal.ir.packing import Packing
+from luminal.ir.paging import Paging
 from luminal.ir.program import Program, State
 from luminal.lmg import schema
 from luminal.lmg.schema import Record, at, check_limit, checked
@@ -149,10 +150,12 @@ class _Graph:
         )
         states = {name: self._state(name, data) for name, data in graph.named("states").items()}
         packing = self._packing(graph.raw("packing")) if "packing" in graph else None
+        paging = _paging(graph.raw("paging")) if "paging" in graph else None
         required = graph.take("requirements", list) if "requirements" in graph else []
         check_limit(len(required), schema.MAX_GUARDS, "conditions to check at each call")
         graph.finish()
-        program = Program(inputs, outputs, states, packing, dict(map(self._requirement, required)))
+        requirements = dict(map(self._requirement, required))
+        program = Program(inputs, outputs, states, packing, requirements, paging)
         check_limit(len(program.guards), schema.MAX_GUARDS, "conditions to check at each call")
         return program
 
@@ -232,7 +235,9 @@ class _Graph:
         with at(f"state {name!r}"):
             record = Record(data)
             node, update = self._earlier(record.raw("node")), self._earlier(record.raw("update"))
-            initial = self.file.tensor(record.take("initial", str))
+            initial = np.zeros((1,) * node.rank, node.dtype.numpy)
+            if "initial" in record:
+                initial = self.file.tensor(record.take("initial", str))
             record.finish()
             shape = [size for size in node.shape if isinstance(size, int)]
             fits = all(old in (1, new) for old, new in zip(initial.shape, shape, strict=False))
@@ -275,6 +280,14 @@ class _Graph:
         sizes = record.take("shape", list)
         check_limit(len(sizes), p.MAX_RANK, "axes")
         return tuple(decode_dim(size, self.names) for size in sizes)
+
+
+def _paging(data: object) -> Paging:
+    with at("the paging"):
+        record = Record(data)
+        paging = Paging(record.take("page_tokens", int))
+        record.finish()
+        return paging
 
 
 def _op(name: str) -> Op:

@@ -12,7 +12,7 @@ from luminal.ir.blocks import compact
 from luminal.ir.dtypes import Array
 from luminal.ir.node import Node, Weight
 from luminal.ir.ops import REDUCTIONS, Op
-from luminal.ir.program import Program
+from luminal.ir.program import Program, State
 from luminal.lmg.schema import VERSION
 from luminal.lmg.sizes import encode_dim
 
@@ -68,7 +68,7 @@ def _graph(program: Program, tensors: _Tensors) -> dict[str, Any]:
         "states": {
             name: {
                 "node": numbers[state.node],
-                "initial": tensors.add("state", compact(np.asarray(state.initial))),
+                **_initial(state, tensors),
                 "update": numbers[state.update],
             }
             for name, state in program.states.items()
@@ -85,7 +85,15 @@ def _graph(program: Program, tensors: _Tensors) -> dict[str, Any]:
             "tokens": encode_dim(packing.tokens),
             "longest": int(packing.longest),
         }
+    if program.paging is not None:
+        graph["paging"] = asdict(program.paging)
     return graph
+
+
+def _initial(state: State, tensors: _Tensors) -> dict[str, str]:
+    if state.is_blank:
+        return {}
+    return {"initial": tensors.add("state", compact(np.asarray(state.initial)))}
 
 
 def _fields(node: Node, numbers: dict[Node, int], tensors: _Tensors) -> dict[str, Any]:

@@ -22,6 +22,10 @@ MAX_DIM_DEPTH = 16
 MAX_DIM_SYMBOLS = 256
 MAX_CONDITION_SYMBOLS = 250_000
 MAX_GUARDS = 4096
+MAX_CONTEXT = 1 << 24
+MAX_CACHE_BYTES_PER_TOKEN = 16 << 20
+MAX_END_TOKENS = 256
+MAX_TEMPLATE_BYTES = 256 << 10
 
 T = TypeVar("T")
 
@@ -80,6 +84,14 @@ def checked_name(name: str) -> str:
             f"the name {name!r:.80} is not 1 to {MAX_NAME_LENGTH} printable characters"
         )
     return name
+
+
+def checked_text(value: object, what: str) -> str:
+    text = checked(value, str, what)
+    # JSON can spell half of a surrogate pair, which no reply could carry.
+    if any("\ud800" <= character <= "\udfff" for character in text):
+        raise FormatError(f"{what} is not valid Unicode")
+    return text
 
 
 def check_limit(count: int, limit: int, what: str) -> None:

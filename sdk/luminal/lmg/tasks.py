@@ -4,7 +4,15 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from luminal.bundle import TOKENIZER, Bundle, ClassificationTask, EmbeddingTask, Task, TensorTask
+from luminal.bundle import (
+    TOKENIZER,
+    Bundle,
+    ChatTask,
+    ClassificationTask,
+    EmbeddingTask,
+    Task,
+    TensorTask,
+)
 from luminal.errors import FormatError
 from luminal.ir import dims
 from luminal.ir.dtypes import DType
@@ -12,7 +20,8 @@ from luminal.ir.node import Node
 from luminal.ir.ops import Op
 from luminal.ir.program import Program
 from luminal.ir.signature import broken_guard
-from luminal.lmg.schema import Record, checked
+from luminal.lmg.chat import check_chat, decode_chat
+from luminal.lmg.schema import Record, checked_text
 
 
 def decode_task(record: Record) -> Task:
@@ -23,8 +32,10 @@ def decode_task(record: Record) -> Task:
         case "embedding":
             task = EmbeddingTask(record.take("vocabulary", int))
         case "classification":
-            labels = tuple(checked(label, str, "a label") for label in record.take("labels", list))
+            labels = tuple(checked_text(label, "a label") for label in record.take("labels", list))
             task = ClassificationTask(record.take("vocabulary", int), labels)
+        case "chat":
+            task = decode_chat(record)
         case _:
             raise FormatError(f"the kind {kind!r} is unknown; upgrade luminal-cloud")
     record.finish()
@@ -41,6 +52,8 @@ def check_task(bundle: Bundle) -> None:
         case ClassificationTask():
             _check_text_graph(program, ["input_ids", "token_type_ids"], ["scores", "logits"])
             _check_labels(program, task.labels)
+        case ChatTask():
+            check_chat(task, program, bundle.assets)
     _check_vocabulary(program, task.vocabulary)
     _check_tokenizer(bundle.assets.get(TOKENIZER), task.vocabulary)
 
@@ -74,9 +87,6 @@ def _check_labels(program: Program, labels: Sequence[str]) -> None:
     for name in ("scores", "logits"):
         if (width := program.outputs[name].shape[1]) != len(labels):
             raise FormatError(f"there are {len(labels)} labels, but {name!r} has {width} columns")
-    # JSON can spell half of a surrogate pair, which no reply could carry.
-    if any("\ud800" <= character <= "\udfff" for label in labels for character in label):
-        raise FormatError("a label is not valid Unicode")
 
 
 def _check_vocabulary(program: Program, vocabulary: int) -> None:
