@@ -1,0 +1,61 @@
+"""What comes out of the engine."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Finish: TypeAlias = Literal["stop", "length"]
+
+
+@dataclass(slots=True)
+class Score:
+    """A token's likelihood by the model itself, before any bias, penalty or temperature."""
+
+    id: int
+    piece: bytes
+    logprob: float | None
+    """None for a prompt's first token."""
+    top: Sequence["Score"] = ()
+
+
+@dataclass(slots=True)
+class Delta:
+    """What one choice has gained."""
+
+    request: int
+    choice: int
+    ids: Sequence[int] = ()
+    text: str = ""
+    """It lags behind `ids` while a character is incomplete, or a stop string may be starting."""
+    scores: Sequence[Score] = ()
+    """One for each of `ids`, if asked for."""
+    prompt_scores: Sequence[Score] = ()
+    """In the first delta of each choice, if asked for."""
+    finish: Finish | None = None
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The last news of a request."""
+
+    request: int
+    prompt_tokens: int
+    cached_tokens: int
+    """Those of the prompt's tokens that the prefix cache had."""
+    completion_tokens: int
+    preemptions: int = 0
+    error: str | None = None
+    """Why it failed, if it did."""
+
+
+@dataclass(slots=True)
+class Step:
+    """One native call."""
+
+    execution_ns: int
+    work: Mapping[int, int]
+    """The tokens that each request had in it."""
+    redone: Mapping[int, int]
+    """How many of those it had computed before, and lost to a preemption."""
+    deltas: Sequence[Delta]
+    endings: Sequence[Ending]
