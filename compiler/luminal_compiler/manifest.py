@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from luminal.ir import dims
+from luminal.ir import caches, dims
 from luminal.ir.dims import Dim, Name
 from luminal.ir.node import Node
 from luminal.ir.program import Program
@@ -29,6 +29,12 @@ def signature(program: Program) -> dict[str, Any]:
         ],
         "guards": [{"value": _size(x), "fault": fault} for x, fault in program.guards.items()],
     }
+
+
+def paging(program: Program) -> dict[str, int] | None:
+    if program.paging is None:
+        return None
+    return {"page_tokens": program.paging.page_tokens, "pages": caches.capacity(program)}
 
 
 def _ports(nodes: Mapping[str, Node]) -> list[dict[str, Any]]:

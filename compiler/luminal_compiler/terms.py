@@ -152,6 +152,12 @@ def toposort(roots: Iterable[Term]) -> list[Term]:
     return postorder(roots, dependencies)
 
 
+def beneath(term: Term) -> Term:
+    while term.op is Form.VIEW:
+        term = term.operands[0]
+    return term
+
+
 def as_index(term: Term) -> Dim | None:
     """The value of an integer term as an expression of its axes, if it is one."""
     return term.arg if term.op in (Op.IOTA, Op.FULL) and term.dtype.is_integer else None

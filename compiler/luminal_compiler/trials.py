@@ -19,11 +19,11 @@ _SLOW_NS = 500_000_000
 
 
 def outputs(
-    folder: Path, manifest: Mapping[str, Any], threads: int, plan: int, inputs: Tensors, calls: int
+    folder: Path, manifest: Mapping[str, Any], threads: int, plan: int, calls: Sequence[Tensors]
 ) -> list[dict[str, Array]] | None:
     """Those of some calls in a row to one plan. None if it refuses the inputs."""
     with closing(Model(shared_cpu(threads), folder, manifest)) as model, suppress(BadInputError):
-        return [model.run(inputs, plan=plan).outputs for _ in range(calls)]
+        return [model.run(inputs, plan=plan).outputs for inputs in calls]
     return None
 
 

@@ -1,7 +1,8 @@
 """Check compiled code against the reference interpreter, before anyone else runs it.
 
 Every plan runs small, awkward sizes and the sizes that it was tuned for. Of a large batch whose
-rows are proved independent, the interpreter computes only the last row.
+rows are proved independent, the interpreter computes only the last row. The plans of a paged step
+all run the same two steps, since the interpreter takes as long to read the weights as to use them.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from luminal.errors import CompileError, InputError
-from luminal.ir import independence, interpreter, signature
+from luminal.ir import caches, independence, interpreter, signature
 from luminal.ir.batching import Batching
 from luminal.ir.dtypes import Array, DType
 from luminal.ir.node import Node
@@ -49,6 +50,7 @@ class Verifier:
     program: Program
     threads: int
     _expected: dict[object, list[dict[str, Array]] | None] = field(default_factory=dict)
+    _sensitivities: dict[object, Array] = field(default_factory=dict)
 
     @cached_property
     def tolerance(self) -> float:
@@ -63,33 +65,31 @@ class Verifier:
         errors = [
             self._check(folder, manifest, plan, sizes)
             for plan, own in enumerate(tuned)
-            for sizes in ([awkward, own] if awkward != own else [own])
+            for sizes in ([awkward] if awkward == own or self.program.paging else [awkward, own])
         ]
         return max((error for error in errors if error is not None), default=None)
 
     def _check(
         self, folder: Path, manifest: Manifest, plan: int, sizes: dict[str, int]
     ) -> float | None:
-        calls = 2 if self.program.states else 1  # The second shows what the first left.
         error = None
         for seed in range(_SEEDS):  # A rare tie may fall either way, but not on every input.
-            inputs = self._inputs(sizes, seed)
-            actual = CHILD.call(
-                _SECONDS, trials.outputs, folder, manifest, self.threads, plan, inputs, calls
-            )
-            if actual and (row := self._last_row(inputs, actual[0], sizes)):
-                inputs, actual = row[0], [row[1]]
-            key = tuple((x.shape, hashlib.sha256(x.tobytes()).digest()) for x in inputs.values())
+            calls = self._calls(sizes, seed)
+            actual = run_compiled(folder, manifest, self.threads, plan, calls)
+            if actual and (row := self._last_row(calls[0], actual[0], sizes)):
+                calls, actual = [row[0]], [row[1]]
+            key = tuple((x.shape, hashlib.sha256(x.tobytes()).digest()) for x in calls[0].values())
             if key not in self._expected:
-                self._expected[key] = self._interpret(inputs, calls)
+                self._expected[key] = interpret(self.program, calls)
             if (expected := self._expected[key]) is None:
                 continue
             errors = _distances(actual, expected, unknown=np.inf)
             error = float(errors.max(initial=0))
             if error <= self.tolerance:
                 return error
-            allowed = self.tolerance + _MAGNIFIED * self._sensitivity(inputs, expected)
-            if (errors <= allowed).all():
+            if key not in self._sensitivities:
+                self._sensitivities[key] = self._sensitivity(calls, expected)
+            if (errors <= self.tolerance + _MAGNIFIED * self._sensitivities[key]).all():
                 return error
         if error is None:
             return None
@@ -99,13 +99,16 @@ class Verifier:
             "please report it with the graph."
         )
 
-    def _inputs(self, sizes: Mapping[str, int], seed: int) -> Tensors:
+    def _calls(self, sizes: Mapping[str, int], seed: int) -> list[Tensors]:
+        """With state there are two, and the second shows what the first left."""
         inputs = sample_inputs(self.program, sizes, seed)
+        if self.program.paging is not None:
+            return [{**inputs, "positions": inputs["positions"] // 2}, inputs]
         if seed and any(outputs is None for outputs in self._expected.values()):
             offsets = self.program.packing and self.program.packing.offsets.arg
             ids = (name for name, x in inputs.items() if x.dtype.kind in "iu" and name != offsets)
             inputs |= {name: np.zeros_like(inputs[name]) for name in ids}
-        return inputs
+        return [inputs] * (2 if self.program.states else 1)
 
     def _last_row(
         self, inputs: Tensors, outputs: Tensors, sizes: dict[str, int]
@@ -124,16 +127,7 @@ class Verifier:
         proof = independence.prove(self.program) if self.program.bindings else None
         return proof if isinstance(proof, Batching) else None
 
-    def _interpret(
-        self, inputs: Tensors, calls: int, observe: interpreter.Observer | None = None
-    ) -> list[dict[str, Array]] | None:
-        state: dict[str, Array] = {}
-        try:
-            return [interpreter.run(self.program, inputs, state, observe) for _ in range(calls)]
-        except InputError:
-            return None
-
-    def _sensitivity(self, inputs: Tensors, expected: Sequence[Tensors]) -> Array:
+    def _sensitivity(self, calls: Sequence[Tensors], expected: Sequence[Tensors]) -> Array:
         """How far each output moves when every computed float is off by a few roundings."""
         rng = np.random.default_rng(0)
 
@@ -146,8 +140,26 @@ class Verifier:
             noise = rng.choice([-size, size], value.shape) * (wide != np.rint(wide))
             return np.asarray(wide * (1 + noise)).astype(value.dtype)
 
-        nudged = self._interpret(inputs, len(expected), nudge)
-        return _distances(nudged, expected, unknown=0)
+        return _distances(interpret(self.program, calls, nudge), expected, unknown=0)
+
+
+def run_compiled(
+    folder: Path, manifest: Manifest, threads: int, plan: int, calls: Sequence[Tensors]
+) -> list[dict[str, Array]] | None:
+    return CHILD.call(_SECONDS, trials.outputs, folder, manifest, threads, plan, calls)
+
+
+def interpret(
+    program: Program, calls: Sequence[Tensors], observe: interpreter.Observer | None = None
+) -> list[dict[str, Array]] | None:
+    """The reference's outputs for calls in a row. None if it refuses one."""
+    if program.paging is not None:  # The interpreter copies its caches, so they must be small.
+        program = caches.resized(program, 1 + max(int(x["pages"].max()) for x in calls))
+    state: dict[str, Array] = {}
+    try:
+        return [interpreter.run(program, inputs, state, observe) for inputs in calls]
+    except InputError:
+        return None
 
 
 def _distances(

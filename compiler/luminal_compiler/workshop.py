@@ -13,6 +13,7 @@ from luminal_compiler.cpu.kernels import Source, print_kernel
 from luminal_compiler.cpu.toolchain import RUNTIME, Toolchain
 from luminal_compiler.lowering.plan import Plan, places
 from luminal_compiler.tiles import Kernel
+from luminal_compiler.tuning.buckets import deciding
 from luminal_compiler.tuning.schedule import Choice, Space
 from luminal_compiler.weights import Packed
 
@@ -32,9 +33,11 @@ class Workshop:
 
     def __init__(self, program: Program, folder: Path, toolchain: Toolchain) -> None:
         self.program, self.folder, self.toolchain = program, folder, toolchain
-        self._states = [
-            weights.natural(primitives.constant(s.initial)) for s in program.states.values()
-        ]
+        self._states = {
+            state: weights.natural(primitives.constant(state.initial))
+            for state in program.states.values()
+            if not state.is_blank
+        }
         self._offsets: dict[Packed, int] | None = None
         self._spaces: dict[tuple[Plan, Kernel], Space] = {}
         self._sources: dict[tuple[Space, Choice], Source] = {}
@@ -43,7 +46,7 @@ class Workshop:
     def stock(self, plans: Sequence[Plan]) -> None:
         """Pack the weights that these plans read, and no others."""
         read = (place for plan in plans for action in plan.actions for place in places(action))
-        needed = [*(place for place in read if isinstance(place, Packed)), *self._states]
+        needed = [*(place for place in read if isinstance(place, Packed)), *self._states.values()]
         if self._offsets is None or self._offsets.keys() != set(needed):
             (self.folder / _WEIGHTS).unlink(missing_ok=True)
             self._offsets, self._entries = weights.write(self.folder / _WEIGHTS, needed), {}
@@ -66,7 +69,7 @@ class Workshop:
         assert self._offsets is not None
         plans = tuple(scheduled.plan for scheduled in model)
         if plans not in self._entries:
-            self._entries[plans] = print_entry(plans, self._offsets)
+            self._entries[plans] = print_entry(plans, self._offsets, deciding(self.program))
         kernels = [
             self.source(self.space(scheduled.plan, kernel), scheduled.choices[kernel])
             for scheduled in model
@@ -96,7 +99,11 @@ class Workshop:
             "library": toolchain.library(folder, "model", sources),
             "weights": _WEIGHTS if folder == self.folder else str(self.folder / _WEIGHTS),
             "states": [
-                {"offset": self._offsets[state], "bytes": state.node.arg.data.nbytes}
-                for state in self._states
+                {
+                    "bytes": state.initial.nbytes,
+                    "offset": None if state.is_blank else self._offsets[self._states[state]],
+                }
+                for state in self.program.states.values()
             ],
+            "paging": manifest.paging(self.program),
         }

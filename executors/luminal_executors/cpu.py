@@ -107,10 +107,7 @@ class Model:
         self._signature = Signature(manifest["signature"])
         self._pool = device._pool(folder / manifest["pool"])
         self._weights = _map(folder / manifest["weights"])
-        self._states = [
-            self._weights[state["offset"] : state["offset"] + state["bytes"]].copy()
-            for state in manifest["states"]
-        ]
+        self._states = [self._initial(**state) for state in manifest["states"]]
         library = _open_library(folder / manifest["library"])
         self._run, self._arena_bytes = library.luminal_run, library.luminal_arena_bytes
         self._run.restype, self._arena_bytes.restype = None, c_double
@@ -152,6 +149,10 @@ class Model:
         with self._device._turn:
             self._unload()
             self._weights, self._states = np.empty(0, np.uint8), []
+
+    def _initial(self, bytes: int, offset: int | None = None) -> Array:
+        """A state that is not in the file is zeros, which take memory only once they change."""
+        return _huge_pages(bytes) if offset is None else self._weights[offset:][:bytes].copy()
 
     def _allocate(
         self, call: _Call, shapes: tuple[tuple[int, ...], ...]

@@ -11,8 +11,11 @@ from luminal_compiler.lowering.plan import Action, Buffer, Launch, Move, Place, 
 from luminal_compiler.weights import Packed
 
 
-def print_entry(plans: Sequence[Plan], offsets: Mapping[Packed, int]) -> str:
-    """`plans` go from small sizes to large. Their kernels are numbered in that order."""
+def print_entry(plans: Sequence[Plan], offsets: Mapping[Packed, int], deciding: int) -> str:
+    """`plans` go from small to large, by the product of their first `deciding` sizes.
+
+    Their kernels are numbered in that order.
+    """
     code = Code()
     code.line('#include "entry.h"')
     spans = list(pairwise([0, *accumulate(len(plan.kernels) for plan in plans)]))
@@ -24,10 +27,12 @@ def print_entry(plans: Sequence[Plan], offsets: Mapping[Packed, int]) -> str:
     code.line("};")
     with code.block("\nstatic const struct plan *choose_plan(const struct call *call)") as body:
         body.line("if (call->plan >= 0) return &plans[call->plan];")
-        factors = (f" * call->sizes[{number}]" for number in range(len(plans[0].sizes)))
+        factors = (f" * call->sizes[{number}]" for number in range(deciding))
         body.line(f"double scale = 1.0{''.join(factors)};")
         for number, neighbours in enumerate(pairwise(plans)):
-            midway = math.sqrt(math.prod(n for plan in neighbours for n in plan.sizes.values()))
+            midway = math.sqrt(
+                math.prod(n for x in neighbours for n in [*x.sizes.values()][:deciding])
+            )
             body.line(f"if (scale < {midway:.1f}) return &plans[{number}];")
         body.line(f"return &plans[{len(plans) - 1}];")
     return str(code)

@@ -144,8 +144,8 @@ class Lanes:
 
     def _look_up(self, lookup: Value, index: str) -> str:
         limit = integer(lookup.index)
-        own = (name for name in lookup.names if name in self.at or name in self._lookups)
-        if self._stride(dims.total(self._dim(dims.lift(name)) for name in own)) == 0:
+        indices = (index for part in parts([lookup]) for index in (part.index, *part.guards))
+        if all(self._stride(self._dim(index)) == 0 for index in indices):
             mask = self._mask(lookup.guards, "ALL")
             text = self.code.define("int64_t", f"checked(call, {index}[0], {limit}, {mask})")
             name = Name(text, 0, lookup.arg.high)

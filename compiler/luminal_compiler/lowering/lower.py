@@ -35,10 +35,15 @@ class Context:
     words: Collection[Words]
 
 
-def lower(group: Group, context: Context) -> list[tuple[Kernel, list[Argument]]]:
-    """The kernels to launch in order, each with its arguments."""
+def lower(group: Group, context: Context, copy: bool) -> list[tuple[Kernel, list[Argument]]]:
+    """The kernels to launch in order, each with its arguments.
+
+    Unless `copy`, the term's memory holds its first operand already.
+    """
     term, lowering = group.stages[-1].term, _Lowering(group, context)
-    if term.op is Op.SORT:
+    if not copy:
+        kernels = [lowering.scatter()] if term.op is Op.SCATTER else []
+    elif term.op is Op.SORT:
         kernels = [lowering.sort()]
     elif term.op is Op.SCATTER:
         kernels = [*lowering.stages(), lowering.scatter()]
@@ -88,19 +93,21 @@ class _Lowering:
         return Kernel(tuple(whole), tuple(steps))
 
     def scatter(self) -> Kernel:
-        """The updates, in order. Tiles cut only the axes that are not looked up."""
+        """The updates, in order. Tiles cut only the axes along which none can meet another."""
         term = self.group.stages[-1].term
         _, updates, *indices = term.operands
-        leading, trailing = term.axes[: len(indices)], self.frame.axes(term.axes[len(indices) :])
-        vector = trailing[-1] if trailing else None
+        leading, trailing = term.axes[: len(indices)], term.axes[len(indices) :]
+        named = {dims.as_name(index.arg) for index in indices if index.op is Op.IOTA}
+        ordered = self.frame.axes([axis for axis in term.arg.over if axis not in named])
+        apart = self.frame.axes([*(axis for axis in term.arg.over if axis in named), *trailing])
+        vector = apart[-1] if apart else None
         formulas = self._formulas(vector)
-        at = self.frame.point((*term.arg.over, *term.axes[len(indices) :]))
+        at = self.frame.point((*term.arg.over, *trailing))
         target = formulas.load(term, *formulas.look_up(leading, indices, at))
         update = formulas.read(updates, at)
         if term.arg.combine is not None:
             update = apply(term.arg.combine, target, update)
-        step = Step((*self.frame.axes(term.arg.over), *trailing), vector, target, update)
-        return Kernel(trailing, (step,))
+        return Kernel(apart, (Step((*ordered, *apart), vector, target, update),))
 
     def sort(self) -> Kernel:
         term = self.group.stages[-1].term

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from luminal.ir import dims
 from luminal.ir.dims import Dim, Name
@@ -20,7 +22,7 @@ from luminal_compiler.lowering.plan import Action, Buffer, Launch, Move, Place, 
 from luminal_compiler.lowering.provenance import rules_behind
 from luminal_compiler.lowering.siblings import merge_siblings
 from luminal_compiler.rewriting.extract import Extraction
-from luminal_compiler.terms import Form, Sizes, Term, extent, volume
+from luminal_compiler.terms import Form, Sizes, Term, beneath, extent, volume
 from luminal_compiler.tiles import Kernel, Kind
 from luminal_compiler.weights import Packed
 
@@ -58,12 +60,24 @@ class Planner:
         outputs = range(len(inputs), len(inputs) + len(program.outputs))
         sources = {node: number for number, node in enumerate(inputs)}
         sources |= {node: number for number, node in enumerate(states, outputs.stop)}
-        updates = [self._buffer(node) for node in states]
-        actions = tuple(merge_siblings(self._actions(program.roots, [*outputs, *updates], sources)))
-        commits = (
-            Move(sources[s], new, new.nbytes) for s, new in zip(states, updates, strict=True)
-        )
-        return Plan(self.sizes, self.reach, actions, tuple(commits))
+        fresh = {node: self._buffer(node) for node in states if node not in self._in_place}
+        targets = [*outputs, *(fresh.get(node, sources[node]) for node in states)]
+        actions = tuple(merge_siblings(self._actions(program.roots, targets, sources)))
+        commits = tuple(Move(sources[node], new, new.nbytes) for node, new in fresh.items())
+        return Plan(self.sizes, self.reach, actions, commits)
+
+    @cached_property
+    def _in_place(self) -> set[Node]:
+        """The caches that a scatter can change where they lie, since nothing else reads them."""
+        program = self.program
+        reads = Counter([*program.roots, *(x for node in program.nodes for x in node.sources)])
+        return {
+            state.node
+            for state in (program.states.values() if program.paging else ())
+            if state.update.op is Op.SCATTER
+            and state.update.sources[0] is state.node
+            and reads[state.node] == program.roots.count(state.update) == 1
+        }
 
     def _actions(
         self, roots: tuple[Node, ...], targets: Sequence[Place], sources: Mapping[Node, Place]
@@ -76,6 +90,13 @@ class Planner:
         context = Context(stages, layouts, padded, self.sizes, self.target.lanes, self.target.words)
         homes: dict[Term, Place] = dict(zip(extraction.roots, targets, strict=True))
         results: dict[Term, list[Buffer]] = {}
+        # These start as what their home holds already, so they need not copy it there.
+        standing: set[Term] = set()
+        for node, root in zip(roots, extraction.roots, strict=True):
+            if node.op is Op.SCATTER and node.sources[0] in self._in_place:
+                scatter = beneath(root.operands[0])
+                homes[scatter] = homes[root]
+                standing |= {root, scatter}
 
         def home(key: Term | Packed) -> Place:
             if isinstance(key, Packed):
@@ -94,7 +115,7 @@ class Planner:
                 yield from actions
             elif term.op not in (Form.SOURCE, Op.RESULT):
                 rules = tuple(rules_behind(group, extraction, stages))
-                for kernel, arguments in lower(group, context):
+                for kernel, arguments in lower(group, context, copy=term not in standing):
                     yield Launch(
                         kernel, tuple(map(home, arguments)), rules, _touched(kernel, self.sizes)
                     )

@@ -180,6 +180,9 @@ def _operand_sites(term: Term, site: Site) -> Iterator[tuple[Term, Site]]:
     if term.op is Form.VIEW:
         at = {axis: dims.substitute(to, at) for axis, to in term.arg.index}
         guarded |= bool(term.arg.guards)
+    elif term.op is Op.GATHER:
+        pairs = zip(term.arg, term.operands[1:], strict=True)
+        at |= {axis: dims.substitute(x.arg, at) for axis, x in pairs if x.op is Op.IOTA}
     for position, operand in enumerate(dependencies(term)):
         part = site.part
         if term.op in REDUCING:

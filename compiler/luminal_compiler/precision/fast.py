@@ -6,16 +6,13 @@ from luminal.errors import CompileError, InputError
 from luminal.ir import interpreter
 from luminal.ir.program import Program
 from luminal.ir.samples import sample_inputs
-from luminal_compiler import trials
-from luminal_compiler.child import CHILD
 from luminal_compiler.cpu.target import Target
 from luminal_compiler.options import Options
 from luminal_compiler.precision.choice import LIMIT, choose_formats, error
 from luminal_compiler.reporting.report import FastReport
 from luminal_compiler.tuning.buckets import choose_buckets
+from luminal_compiler.verify import run_compiled
 from luminal_compiler.workshop import Manifest
-
-_SECONDS = 600
 
 
 class Fast:
@@ -43,10 +40,7 @@ class Fast:
         """The error is that of the compiled code itself."""
         measured = 0.0
         if self._formats:
-            runs = (
-                CHILD.call(_SECONDS, trials.outputs, folder, manifest, threads, -1, inputs, 1)
-                for inputs in self._samples
-            )
+            runs = (run_compiled(folder, manifest, threads, -1, [x]) for x in self._samples)
             measured = error([outputs[0] for outputs in runs if outputs], self._exact)
         if measured > LIMIT:
             raise CompileError(

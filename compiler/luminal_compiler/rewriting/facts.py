@@ -10,7 +10,17 @@ from luminal.ir.dtypes import DType
 from luminal.ir.ops import ELEMENTWISE, Op
 from luminal_compiler import weights
 from luminal_compiler.rewriting.egraph import Row
-from luminal_compiler.terms import POINTWISE, Axis, Form, Limit, Term, as_index, fits, toposort
+from luminal_compiler.terms import (
+    POINTWISE,
+    Axis,
+    Form,
+    Limit,
+    Term,
+    as_index,
+    beneath,
+    fits,
+    toposort,
+)
 
 
 class Facts:
@@ -67,6 +77,10 @@ def _traits(term: Term) -> Iterator[str]:
         yield "highest"
     if term.op is Op.CAST and term.dtype.itemsize > term.operands[0].dtype.itemsize:
         yield "widens"
+    if term.op is Op.GATHER and beneath(term.operands[0]).op is Op.SCATTER:
+        yield "cached"
+    if term.op is Op.GATHER and all(index.op is Op.IOTA for index in term.operands[1:]):
+        yield "regular"
     if term.dtype in (DType.FLOAT32, DType.FLOAT64) and weights.is_plain(term):
         data = weights.values(term, term.axes)
         # A matrix is taken on trust: only scales and shifts are distributed over sums.

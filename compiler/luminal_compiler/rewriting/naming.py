@@ -287,6 +287,8 @@ class _Terms:
                 not all(operand.axes for operand in operands)
             ):
                 folded = a * b
+            case ((Op.DIV | Op.MOD), [a, int(b)]) if b > 0 and dims.at_most(0, a):
+                folded = a // b if op is Op.DIV else a % b
             case ((Op.LESS_THAN | Op.EQUAL), [a, b]) if fits(a, DType.INT32) and fits(
                 b, DType.INT32
             ):

@@ -14,6 +14,8 @@ from luminal.ir.samples import fit_sizes
 _ONE_SIZE = (1, 16, 256, 4096, 1 << 20)
 _ROWS_AND_LENGTH = ((1, 16), (1, 128), (8, 128), (1, 2048))
 _ROWS_AND_SIDES = ((1, 64), (1, 224), (8, 224))
+# One stream, many streams, and prompts: the sequences, and the new and all tokens of each.
+_STEPS = ((1, 1, 256), (16, 1, 256), (4, 64, 256))
 
 # In operations. Below the first, one plan serves all sizes; above the second, timing is too slow.
 _TRIVIAL, _TOO_SLOW = 1 << 19, 16_000_000_000
@@ -24,6 +26,8 @@ _MOST_BUCKETS = 3
 
 def choose_buckets(program: Program) -> list[dict[str, int]]:
     """From small to large."""
+    if program.paging is not None:
+        return [program.paging.sizes(*step) for step in _STEPS]
     fitted = (fit(program, wanted) for wanted in _wanted(program))
     found = list({_scale(sizes): sizes for sizes in fitted if sizes}.values())
     smallest, *larger = found or [fit_sizes(program, {})]
@@ -32,8 +36,15 @@ def choose_buckets(program: Program) -> list[dict[str, int]]:
     return sorted(worthwhile[:_MOST_BUCKETS], key=_scale) or [max(buckets, key=_scale)]
 
 
+def deciding(program: Program) -> int:
+    """How many of its sizes choose a call's plan. Of a paged step, the tokens alone."""
+    return 1 if program.paging else len(program.bindings)
+
+
 def awkward_sizes(program: Program) -> dict[str, int]:
     """Small sizes that fill no tile or vector, where the ranges allow."""
+    if program.paging is not None:
+        return program.paging.sizes(3, 11, 2 * program.paging.page_tokens + 1)
     wanted = {b.name.name: 3 if n == 0 else 5 + 2 * n for n, b in enumerate(program.bindings)}
     if program.packing is not None:
         wanted = _packed(program, 3, 7)
@@ -50,13 +61,17 @@ def fit(program: Program, wanted: dict[str, int]) -> dict[str, int] | None:
 
 def work(program: Program, sizes: dict[str, int]) -> int:
     """Roughly the operations of one call."""
-    ports = (*program.inputs.values(), *program.roots)
     inner = sum(
         times * dims.evaluate(node.sources[0].size, sizes)
         for node, times in _runs(program.roots, sizes)
         if node.op in REDUCTIONS
     )
-    return inner + sum(dims.evaluate(node.size, sizes) for node in ports)
+    return inner + _ported(program, sizes)
+
+
+def _ported(program: Program, sizes: dict[str, int]) -> int:
+    """The elements that go in and come out."""
+    return sum(dims.evaluate(x.size, sizes) for x in (*program.inputs.values(), *program.roots))
 
 
 def _runs(roots: Sequence[Node], sizes: dict[str, int]) -> Iterator[tuple[Node, int]]:
@@ -69,9 +84,7 @@ def _runs(roots: Sequence[Node], sizes: dict[str, int]) -> Iterator[tuple[Node, 
 
 
 def _affordable(program: Program, sizes: dict[str, int]) -> bool:
-    ports = (*program.inputs.values(), *program.roots)
-    elements = sum(dims.evaluate(node.size, sizes) for node in ports)
-    steps = sum(times for _, times in _runs(program.roots, sizes))
+    elements, steps = _ported(program, sizes), sum(n for _, n in _runs(program.roots, sizes))
     return work(program, sizes) <= _TOO_SLOW and elements <= _TOO_LARGE and steps <= _TOO_LONG
 
 

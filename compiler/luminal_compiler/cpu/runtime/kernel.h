@@ -3,7 +3,8 @@
 #include "transcendental.h"
 #include "words.h"
 
-static __attribute__((noinline, cold, unused)) void fault(struct call *call, int64_t index, int64_t limit) {
+/* Inline, because a call would cost the loop around it its registers. */
+INLINE void fault(struct call *call, int64_t index, int64_t limit) {
     if (!__atomic_exchange_n(&call->faulted, 1, __ATOMIC_RELAXED))
         call->bad_index = index, call->index_limit = limit;
 }
