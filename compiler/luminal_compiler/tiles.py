@@ -7,7 +7,7 @@ repeated blocks of a model are compiled and searched once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from functools import cached_property
@@ -31,6 +31,7 @@ class Kind(StrEnum):
     LOOKUP = auto()  # Names its first operand `arg`, once it is checked to be below `index`.
     GUARD = auto()  # Its first operand, or zero where a guard is negative.
     TOTAL = auto()  # The result of the step's reduction.
+    NESTED = auto()  # The dot `arg`, of its two operands, within the step's reduction.
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ class Value:
     @cached_property
     def names(self) -> frozenset[Name]:
         """All that it varies with."""
-        return dims.names(self.index, *self.guards).union(*(x.names for x in self.operands))
+        names = dims.names(self.index, *self.guards).union(*(x.names for x in self.operands))
+        return names.difference(self.arg.over) if self.op is Kind.NESTED else names
 
 
 _interned: WeakValueDictionary[Hashable, Value] = WeakValueDictionary()
@@ -88,6 +90,8 @@ class Words(StrEnum):
     BF16 = auto()
     INT16 = auto()
     INT8 = auto()  # Unsigned bytes by signed ones.
+    INT7 = auto()  # The same, where the unsigned ones are below 128.
+    SIGNED = auto()  # Signed bytes by signed ones that are above -128.
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,9 @@ class Reduce:
     dtype: DType
     words: Words | None = None
     """If given, the operands load their memory as words."""
+
+    def nested(self) -> Value:
+        return value(Kind.NESTED, self.dtype, *self.operands, arg=replace(self, operands=()))
 
 
 @dataclass(frozen=True)
@@ -121,6 +128,22 @@ class Step:
     @property
     def over(self) -> tuple[Axis, ...]:
         return self.reduce.over if self.reduce else ()
+
+    @cached_property
+    def nested(self) -> Value | None:
+        return next((part for part in self.parts if part.op is Kind.NESTED), None)
+
+    @property
+    def innermost(self) -> Reduce | None:
+        """The reduction that does most of the work."""
+        return (
+            replace(self.nested.arg, operands=self.nested.operands) if self.nested else self.reduce
+        )
+
+    @property
+    def depth(self) -> tuple[Axis, ...]:
+        """All that it reduces along, in the nested dot too."""
+        return (*self.over, *self.nested.arg.over) if self.nested else self.over
 
     @property
     def is_dot(self) -> bool:
@@ -203,8 +226,24 @@ class Kernel:
         return (*self.head, *self.loop, *self.tail)
 
     @property
+    def cut(self) -> Axis | None:
+        """The axis that a tile is cut along, wherever its two bounds leave a gap."""
+        axis = between(self.bounds)
+        return axis if axis in self.grid and all(x.vector != axis for x in self.steps) else None
+
+    @property
     def tiled(self) -> tuple[Axis, ...]:
         return (*self.grid, self.stream) if self.stream else self.grid
+
+
+def between(bounds: Sequence[Bound]) -> Axis | None:
+    """The one axis along which data gives both ends of a range, as it does for sequences."""
+    match sorted(bounds, key=lambda bound: bound.below):
+        case [Bound(axes=[axis], below=False) as end, Bound(below=True) as start]:
+            alike = (start.axis, start.axes) == (end.axis, end.axes)
+            given = any(part.op is Kind.LOAD for part in parts([start.edge]))
+            return axis if alike and given and not start.presumed and not end.presumed else None
+    return None
 
 
 def first(axis: Axis) -> Name:

@@ -4,22 +4,38 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TypeAlias
+from contextlib import ExitStack
+from typing import NamedTuple, TypeAlias
 
 from luminal.ir import dims
 from luminal.ir.dtypes import DType
 from luminal.ir.ops import Op, identity
-from luminal_compiler.cpu.code import Code, integer
+from luminal_compiler.cpu.code import Code
+from luminal_compiler.cpu.prefetches import Prefetches
 from luminal_compiler.cpu.ranges import Cursor
 from luminal_compiler.cpu.values import constant, register
-from luminal_compiler.terms import extent
-from luminal_compiler.tuning.schedule import streamed_weight
+from luminal_compiler.terms import extent, volume
+from luminal_compiler.tiles import Kind, Reduce, parts
 
 Totals: TypeAlias = Mapping[tuple[int, int], str]
 """The variable of each accumulator, by its row and its column."""
 
-_CROWDED = 8
+_CROWDED = _SHORT = 8
 _BANK_EVERY, _LONG = 2048, 16384
+
+
+class _Cell(NamedTuple):
+    """One accumulator."""
+
+    total: str
+    row: int
+    column: int
+    mask: str
+
+    @property
+    def partial(self) -> str:
+        """Its fellow in the nested dot."""
+        return f"p{self.row}_{self.column}"
 
 
 class Accumulators:
@@ -50,17 +66,34 @@ class Accumulators:
         if self.cursor.across:
             return self._across(code, totals)
         masks = ["ALL"] * (width - 1) + [self.cursor.mask(code, width - 1) if partial else "ALL"]
-        prefetches = self._prefetches(code)
-        with self.cursor.ranges.loops(code, reduce.over, schedule.unroll) as body:
-            for line in prefetches:
-                body.line(line)
-            # Whichever side has fewer values stays in registers while the other streams past.
-            for row, column in sorted(totals, key=lambda at: at if height >= width else at[::-1]):
-                update = self._update(body, code, totals[row, column], row, column, masks[column])
-                body.line(f"{totals[row, column]} = {update};")
+        # Whichever side has fewer values stays in registers while the other streams past.
+        order = sorted(totals, key=lambda at: at if height >= width else at[::-1])
+        cells = [_Cell(totals[row, column], row, column, masks[column]) for row, column in order]
+        prefetches = Prefetches(self.cursor, code)
+        unroll = 1 if self.step.nested else schedule.unroll
+        with self.cursor.ranges.loops(code, reduce.over, unroll) as body:
+            prefetches.print(body, nested=False)
+            if self.step.nested:
+                self._nested(body, code, cells, prefetches)
+            for cell in cells:
+                body.line(f"{cell.total} = {self._update(body, code, cell, reduce)};")
             self._bank(body, totals)
         self._withdraw(code, totals)
         return totals
+
+    def _nested(self, code: Code, outside: Code, cells: list[_Cell], ahead: Prefetches) -> None:
+        dot = self.step.innermost
+        assert dot is not None
+        partials = [cell._replace(total=cell.partial) for cell in cells]
+        code.line(f"{register(dot.dtype)}v {', '.join(f'{x.total} = {{0}}' for x in partials)};")
+        with ExitStack() as stack:
+            for axis in dot.over:
+                length = volume([axis], {})
+                unroll = length if length <= _SHORT else self.cursor.ranges.schedule.unroll
+                code = stack.enter_context(self.cursor.ranges.loops(code, [axis], unroll))
+            ahead.print(code, nested=True)
+            for cell in partials:
+                code.line(f"{cell.total} = {self._update(code, outside, cell, dot)};")
 
     def _across(self, code: Code, totals: Totals) -> Totals:
         reduce = self.step.reduce
@@ -73,7 +106,8 @@ class Accumulators:
                 f"for (; (v + {width}) * LANES <= {self.cursor.end}; v += {width})"
             ) as body:
                 for (row, column), total in totals.items():
-                    body.line(f"{total} = {self._update(body, code, total, row, column, 'ALL')};")
+                    update = self._update(body, code, _Cell(total, row, column, "ALL"), reduce)
+                    body.line(f"{total} = {update};")
                 self._bank(body, totals)
             if self.cursor.lengths is None or any(
                 n % (width * self.cursor.width) for n in self.cursor.lengths
@@ -81,7 +115,7 @@ class Accumulators:
                 with outer.block(f"for (; v * LANES < {self.cursor.end}; v++)") as body:
                     mask = self.cursor.mask(body, 0)
                     for row, total in firsts.items():
-                        update = self._update(body, code, total, row, 0, mask)
+                        update = self._update(body, code, _Cell(total, row, 0, mask), reduce)
                         body.line(f"{total} = select_{kind}(spread({mask}), {update}, {total});")
                     self._bank(body, totals)
         self._withdraw(code, totals)
@@ -105,42 +139,21 @@ class Accumulators:
         for number, total in enumerate(totals.values() if self._long else ()):
             code.line(f"{total} += banked[{number}];")
 
-    def _update(
-        self, code: Code, outside: Code, total: str, row: int, column: int, mask: str
-    ) -> str:
-        reduce = self.step.reduce
-        assert reduce is not None
-        lanes = self.cursor.lanes(code, row, column, mask)
-        lanes.outside, lanes.moving = (
-            outside,
-            {*reduce.over, *([self.cursor.v] if self.cursor.across else [])},
-        )
+    def _update(self, code: Code, outside: Code, cell: _Cell, reduce: Reduce) -> str:
+        step, cursor = self.step, self.cursor
+        lanes = cursor.lanes(code, cell.row, cell.column, cell.mask)
+        moving = {*step.depth, *([step.vector, cursor.v] if step.vector in step.over else [])}
+        if all(cursor.ranges.lengths(axis) for axis in step.depth):
+            for part in parts(reduce.operands):
+                if part.op is Kind.LOOKUP and moving.isdisjoint(part.names):
+                    lanes.hoist(part, outside)
+        lanes.outside, lanes.moving = outside, {name for name in moving if name}
+        if step.nested:
+            lanes.assume(step.nested, cell.partial)
         operands = [*map(lanes.value, reduce.operands)]
-        if (
-            self.step.is_dot
-            and reduce.operands[0].dtype is DType.FLOAT32
-            and not self.cursor.across
-        ):
+        shared = step.is_dot and not cursor.across and reduce == step.innermost
+        if shared and reduce.operands[0].dtype is DType.FLOAT32:
             operands = [code.define("f32v", f"in_register({x})") for x in operands]
-        function = f"{'fma' if self.step.is_dot else reduce.combine}_{register(reduce.dtype)}"
-        return (
-            f"{f'dot_{reduce.words}' if reduce.words else function}({', '.join(operands)}, {total})"
-        )
-
-    def _prefetches(self, code: Code) -> list[str]:
-        """Spread the fetching of the next panel of weights over all the rows that use this one."""
-        step, schedule = self.step, self.cursor.ranges.schedule
-        weight = streamed_weight(step)
-        if weight is None or step.vector is None or not schedule.prefetch:
-            return []
-        block = schedule.blocks[step]
-        lanes = self.cursor.lanes(code, 0, block.vectors, "ALL")
-        panel = dims.substitute(weight.index, {**lanes.at, **dict.fromkeys(step.over, 0)})
-        start, end = self.cursor.ranges.span(step.rows) if step.rows else ("0", "1")
-        blocks = f"ceil_div({end} - {start}, {block.rows})"
-        nbytes = block.vectors * self.cursor.width * weight.dtype.itemsize
-        depth = integer(dims.product(map(extent, step.over)) * schedule.prefetch)
-        code.line(f"int64_t pace = least(64, ceil_div({nbytes}, {schedule.prefetch} * {blocks}));")
-        done = f"({step.rows or 0} - {start}) / {block.rows} * pace * {depth}"
-        code.line(f"const char *ahead = (const char *){lanes.address(weight, panel)} + {done};")
-        return ["__builtin_prefetch(ahead, 0, 2), ahead += pace;"] * schedule.prefetch
+        function = f"{'fma' if step.is_dot else reduce.combine}_{register(reduce.dtype)}"
+        function = f"dot_{reduce.words}" if reduce.words else function
+        return f"{function}({', '.join(operands)}, {cell.total})"

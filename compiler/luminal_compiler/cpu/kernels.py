@@ -1,7 +1,8 @@
 """Print a kernel as one C file: its tasks, how to launch them, and the scratch that they need."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from luminal.ir import dims
@@ -28,7 +29,8 @@ class Source:
 
 
 def print_kernel(kernel: Kernel, schedule: Schedule, sizes: Iterable[str], lanes: int) -> Source:
-    ranges, names = Ranges(schedule, lanes, {bound.axis for bound in kernel.bounds}), list(sizes)
+    bounded = {*(bound.axis for bound in kernel.bounds), *filter(None, [kernel.cut])}
+    ranges, names = Ranges(schedule, lanes, bounded), list(sizes)
     code = Code()
     code.line(f'#include "{"sort" if kernel.sort else "kernel"}.h"\n')
     with code.block(f"static void tasks{_TASKS}") as body:
@@ -37,7 +39,8 @@ def print_kernel(kernel: Kernel, schedule: Schedule, sizes: Iterable[str], lanes
             _declare(body, memory, f"take(&scratch, {_nbytes(memory, ranges)})")
         with body.block("for (int64_t task = first; task < last; task++)") as task:
             _find_task(task, kernel, ranges)
-            _print_task(task, kernel, ranges)
+            with _sequences(task, kernel, ranges) if kernel.cut else nullcontext(task) as part:
+                _print_task(part, kernel, ranges)
     with code.block(f"\nstatic void launch{_LAUNCH}") as body:
         _count_tiles(body, schedule, names)
         count = " * ".join(["copies", *(f"{axis}_count" for axis in schedule.order)])
@@ -76,6 +79,25 @@ def _find_task(code: Code, kernel: Kernel, ranges: Ranges) -> None:
         code.line(f"rest /= greatest({axis}_count, 1);")
     for number, memory in enumerate(kernel.arguments):
         _declare(code, memory, f"memory[rest * {len(kernel.arguments)} + {number}]")
+
+
+@contextmanager
+def _sequences(code: Code, kernel: Kernel, ranges: Ranges) -> Iterator[Code]:
+    """Go through the tile in runs of rows whose ranges overlap: others have nothing to share."""
+    assert kernel.cut is not None
+    axis, (start, end) = kernel.cut, ranges.span(kernel.cut)
+    upper, lower = sorted(kernel.bounds, key=lambda bound: bound.below)
+    code.line(f"const int64_t tile_start = {start}, tile_end = {end};")
+    with code.block(
+        f"for (int64_t {start} = tile_start, {end}; {start} < tile_end; {start} = {end})"
+    ) as run:
+        run.line(f"{end} = {start};")
+        with run.block(f"for (int64_t reach = INT64_MIN; {end} < tile_end; {end}++)") as row:
+            row.line(f"const int64_t {axis} = {end};")
+            edges = [ranges.scalars(row).value(bound.edge) for bound in (lower, upper)]
+            row.line(f"if ({end} > {start} && {edges[0]}[0] >= reach) break;")
+            row.line(f"reach = greatest(reach, {edges[1]}[0]);")
+        yield run
 
 
 def _print_task(code: Code, kernel: Kernel, ranges: Ranges) -> None:
@@ -151,7 +173,7 @@ def _work(kernel: Kernel, lanes: int) -> str:
     for step in kernel.steps:
         loops.append((step.axes, instructions([step.value, step.target], step.vector, lanes)))
         if step.reduce:
-            loops.append(((*step.axes, *step.over), 1.0))
+            loops.append(((*step.axes, *step.depth), 1.0))
     products = (
         " * ".join([f"{cost / lanes:#.3g}", *(integer(extent(axis)) for axis in axes)])
         for axes, cost in loops

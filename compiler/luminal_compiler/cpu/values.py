@@ -10,6 +10,7 @@ from itertools import permutations
 from luminal.ir import dims
 from luminal.ir.dims import Dim, Name
 from luminal.ir.dtypes import DType, Scalar
+from luminal.ir.node import postorder
 from luminal.ir.ops import Op
 from luminal_compiler.cpu.code import Code, integer
 from luminal_compiler.terms import NONPOSITIVE
@@ -55,10 +56,19 @@ class Lanes:
     _varying: set[Name] = field(default_factory=set)
 
     def value(self, root: Value) -> str:
-        for part in parts([root]):
+        for part in postorder([root], lambda x: () if x in self._printed else x.operands):
             if part not in self._printed:
                 self._printed[part] = self._print(part)
         return self._printed[root]
+
+    def assume(self, value: Value, text: str) -> None:
+        self._printed[value] = text
+
+    def hoist(self, root: Value, outside: Code) -> None:
+        """Print `root` before the loops, which must run at least once."""
+        inside, self.code = self.code, outside
+        self.value(root)
+        self.code = inside
 
     def store(self, target: Value, value: Value) -> None:
         if (
@@ -206,4 +216,6 @@ def _cast(text: str, old: DType, new: DType) -> str:
         return f"~equal_{source}({text}, {constant(0, old)})"
     if old.is_float and new.is_integer:
         return f"truncate_{source}_{kind}({text})"
+    if old.is_integer and old.itemsize == 1 and new.itemsize >= 4:
+        return f"CONVERT({kind}, widen_{source}({text}))"
     return f"CONVERT({kind}, {text})"

@@ -43,7 +43,7 @@ def _without_division(x: Value) -> Value:
 class Formulas:
     """Terms that are `stored` are loaded from where `locate` says, and the rest are computed.
 
-    A reduction stands for `total`: the stage that holds it has run it already.
+    A reduction stands for `total`: the stage that holds it has made that value already.
     """
 
     def __init__(self, stored: Container[Term], locate: Locate, total: Value | None = None) -> None:

@@ -20,6 +20,7 @@ class Frame:
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self.tiled: Collection[Axis | None] = ()
+        self.cut: Axis | None = None
         self.arguments: dict[Argument, Memory] = {}
         self._locals: dict[Hashable, Memory] = {}
         self._axes: dict[Axis, Axis] = {}

@@ -55,7 +55,8 @@ def _choose(stage: Stage, group: Group, reads: list[_Access], sizes: Sizes, lane
     if not stage.term.operands:
         return Layout(order)
     over = stage.anchor.arg.over if stage.anchor else ()
-    candidates = [axis for axis in (*order[::-1], *over[::-1]) if extent(axis) != 1]
+    across = () if stage.nested else over[::-1]
+    candidates = [axis for axis in (*order[::-1], *across) if extent(axis) != 1]
     costs = {axis: _cost(stage, group, axis, reads, sizes, lanes) for axis in candidates}
     vector = min(costs, key=costs.__getitem__, default=None)
     if not fixed:

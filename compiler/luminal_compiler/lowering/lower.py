@@ -19,7 +19,17 @@ from luminal_compiler.lowering.partition import Group
 from luminal_compiler.lowering.pieces import cut_at_seams
 from luminal_compiler.lowering.stages import Stage
 from luminal_compiler.lowering.words import in_words
-from luminal_compiler.terms import Axis, Limit, Sizes, Term, extent, new_axis, row_major
+from luminal_compiler.terms import (
+    Axis,
+    Form,
+    Limit,
+    Sizes,
+    Term,
+    extent,
+    new_axis,
+    row_major,
+    volume,
+)
 from luminal_compiler.tiles import Bound, Kernel, Kind, Memory, Reduce, Sort, Step, Value, Words
 
 _FAR = 1 << 40  # Beyond every axis, and far from overflowing.
@@ -65,6 +75,7 @@ class _Lowering:
     def stages(self) -> Iterator[Kernel]:
         group, frame, sizes = self.group, self.frame, self.context.sizes
         bounds = tuple(map(self._bound, group.limits))
+        frame.cut = tiles.between(bounds)
         if self.stream:
             head, loop, tail, checks = one_pass(group, frame, sizes, self._step)
             yield Kernel(self.grid, head, self.stream, loop, tail, bounds, checks)
@@ -127,24 +138,35 @@ class _Lowering:
         vector = self.frame.axis(layout.vector) if layout.vector else None
         reduce = None
         if anchor and total is None:
-            total = tiles.value(Kind.TOTAL, accumulator(anchor.dtype))
-            body = self._formulas(vector, over if len(anchor.operands) == 2 else ())
-            operands = tuple(body.read(operand, at) for operand in anchor.operands)
-            if anchor.arg.combine is Op.ADD and [x.op for x in operands] == [Op.MUL]:
-                operands = operands[0].operands
-            operands = tuple(cast(operand, total.dtype) for operand in operands)
-            reduce = Reduce(anchor.arg.combine, over, operands, total.dtype)
+            inner = None
+            if stage.nested:
+                # The shortest loop goes innermost, where it is written out.
+                within = sorted(stage.nested.arg.over, key=lambda axis: -volume([axis], {}))
+                inner = self._reduce(stage.nested, stage, within, None).nested()
+            reduce = self._reduce(anchor, stage, layout.over, inner)
+            total = tiles.value(Kind.TOTAL, reduce.dtype)
         elif vector in over:
             vector = axes[-1] if axes else None
         formulas = self._formulas(vector, total=total)
         result = formulas.compute(stage.term, at)
-        step = Step(axes, vector, formulas.load(stage.term, at), result, reduce)
-        ranged = {self.group.stream, *(limit.axis for limit in self.group.limits)}
-        return (
-            in_words(step, self.frame, self.context.words)
-            if ranged.isdisjoint(layout.over)
-            else step
-        )
+        return Step(axes, vector, formulas.load(stage.term, at), result, reduce)
+
+    def _reduce(
+        self, term: Term, stage: Stage, over: Sequence[Axis], inner: Value | None
+    ) -> Reduce:
+        frame, layout, dtype = self.frame, self.context.layouts[stage], accumulator(term.dtype)
+        depth = [*dict.fromkeys((*layout.over, *over))]
+        at = frame.point((*layout.order, *depth))
+        vector = frame.axis(layout.vector) if layout.vector else None
+        body = self._formulas(vector, frame.axes(depth) if term.op is Form.DOT else (), inner)
+        operands = tuple(body.read(operand, at) for operand in term.operands)
+        if term.arg.combine is Op.ADD and [x.op for x in operands] == [Op.MUL]:
+            operands = operands[0].operands
+        operands = tuple(cast(operand, dtype) for operand in operands)
+        reduce = Reduce(term.arg.combine, frame.axes(over), operands, dtype)
+        if {self.group.stream, *(limit.axis for limit in self.group.limits)}.intersection(over):
+            return reduce
+        return in_words(reduce, term, vector, frame, self.context.words)
 
     def _bound(self, limit: Limit) -> Bound:
         edge = self._formulas(None).read(limit.bound, self.frame.point(limit.bound.axes))

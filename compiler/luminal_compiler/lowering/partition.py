@@ -113,8 +113,9 @@ def _has_weight(stage: Stage) -> bool:
             term = term.operands[0]
         return weights.is_constant(term)
 
-    anchor = stage.anchor
-    return anchor is not None and anchor.op is Form.DOT and any(map(is_weight, anchor.operands))
+    if stage.anchor is None or stage.anchor.op is not Form.DOT:
+        return False
+    return stage.nested is not None or any(map(is_weight, stage.anchor.operands))
 
 
 def _plan_reductions(group: Group, sizes: Sizes) -> None:

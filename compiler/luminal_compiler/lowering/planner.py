@@ -29,7 +29,7 @@ from luminal_compiler.weights import Packed
 
 def _touched(kernel: Kernel, sizes: Sizes) -> int:
     """The bytes that it loads or stores, each counted once. Windows may be counted too often."""
-    loops = {axis for step in kernel.steps for axis in (*step.axes, *step.over)}
+    loops = {axis for step in kernel.steps for axis in (*step.axes, *step.depth)}
     loads = (part for step in kernel.steps for part in step.parts if part.op is Kind.LOAD)
     spans = {
         x.arg: x.dtype.itemsize * volume(x.names & loops, sizes)

@@ -1,7 +1,7 @@
 """Stage 3b: decide which terms are stored. Each is a stage, and the rest are computed in stages.
 
 A stage is one loop nest over its term's axes. It may hold one reduction, its anchor; what it
-computes from the anchor's result is the epilogue.
+computes from the anchor's result is the epilogue. A contraction may hold a short one nested in it.
 """
 
 from __future__ import annotations
@@ -24,12 +24,14 @@ from luminal_compiler.terms import (
     Term,
     cost,
     dependencies,
+    extent,
     toposort,
     volume,
 )
 
 _MAX_DEPTH = 64
 _MAX_SITES = 4
+_MAX_NESTED = 64
 # Storing a value and loading it again costs about this many instructions.
 _ROUND_TRIP = 6
 _CHEAP_MASK = 14
@@ -39,6 +41,7 @@ _CHEAP_MASK = 14
 class Stage:
     term: Term
     anchor: Term | None = None
+    nested: Term | None = None
     uses: list[Site] = field(default_factory=list)
     readers: list[Term] = field(default_factory=list)
     """The terms that have this stage's term as an operand."""
@@ -46,7 +49,7 @@ class Stage:
     @property
     def over(self) -> tuple[Axis, ...]:
         looping = self.term if self.term.op is Op.SCATTER else self.anchor
-        return looping.arg.over if looping else ()
+        return tuple(axis for term in (looping, self.nested) if term for axis in term.arg.over)
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,9 @@ def find_stages(extraction: Extraction, sizes: Sizes) -> list[Stage]:
             stages.append(Stage(term, uses=uses, readers=readers[term]))
             uses, depth[term] = [Site(stages[-1], "value", _identity(term.axes))], 0
         for site in uses:
-            if term.op in REDUCING:
+            if term.op in REDUCING and site.part == "body":
+                site.stage.nested = term
+            elif term.op in REDUCING:
                 site.stage.anchor = term
             for operand, below in _operand_sites(term, site):
                 sites[operand][below] = None
@@ -114,6 +119,8 @@ def _inlines(
 ) -> bool:
     allowed = extraction.fusions
     in_registers = len(uses) == 1 and _could_anchor(term, uses[0])
+    if len(uses) == 1 and _is_nested(term, uses[0]) and _leads_to_blocks(term):
+        return all((reader, term) in allowed.shares_tile for reader in readers)
     if term.op in REDUCING:
         return in_registers and all((reader, term) in allowed.finishes for reader in readers)
     if cone is None or term not in allowed.inlines:
@@ -127,6 +134,25 @@ def _inlines(
     repeats = sum(_evaluations(site, sizes) for site in uses) / volume(term.axes, sizes)
     extra = cone.instructions * (repeats - 1)
     return repeats <= 1 or (cone.full_loads <= 1 and extra <= _ROUND_TRIP)
+
+
+def _is_nested(term: Term, site: Site) -> bool:
+    """Whether a contraction needs each element of `term` at just one point of its loops."""
+    stage = site.stage
+    if site.part != "body" or site.guarded or not _is_dot(stage) or stage.nested:
+        return False
+    spans = set(term.axes) == {*stage.term.axes, *stage.over} and all(map(site.keeps, term.axes))
+    return spans and bool(stage.term.axes)
+
+
+def _leads_to_blocks(term: Term) -> bool:
+    """Whether `term` is a short contraction, perhaps shifted, converted and scaled."""
+    while term.op in (Op.ADD, Op.CAST, Op.MUL):
+        term = term.operands[0]
+    if term.op is not Form.DOT or term.arg.limits:
+        return False
+    length = dims.product(map(extent, term.arg.over))
+    return isinstance(length, int) and 0 < length <= _MAX_NESTED
 
 
 def _joins(term: Term) -> bool:

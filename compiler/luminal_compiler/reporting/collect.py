@@ -7,7 +7,7 @@ from luminal.ir.ops import Op
 from luminal_compiler.lowering.plan import Launch
 from luminal_compiler.reporting.report import KernelReport, PlanReport
 from luminal_compiler.terms import Axis, Sizes, volume
-from luminal_compiler.tiles import Kernel, Kind, Step
+from luminal_compiler.tiles import Kernel, Kind, Step, Words
 from luminal_compiler.workshop import Scheduled, Workshop
 
 _PLAIN = frozenset({Op.ADD, Op.MUL, Op.CAST, Op.LESS_THAN, Op.EQUAL, Op.AND, Op.OR, Op.XOR})
@@ -56,8 +56,10 @@ def _title(kernel: Kernel, sizes: Sizes) -> str:
 
     if kernel.sort:
         return f"sort {shape((*kernel.sort.axes, kernel.sort.along))}"
-    main = max(kernel.steps, key=lambda step: volume((*step.axes, *step.over), sizes))
-    title = f"{_verb(main)} {shape(main.axes)}" + (f" over {shape(main.over)}" if main.over else "")
+    main = max(kernel.steps, key=lambda step: volume((*step.axes, *step.depth), sizes))
+    title = f"{_verb(main)} {shape(main.axes)}" + (
+        f" over {shape(main.depth)}" if main.over else ""
+    )
     others = [_verb(step) for step in kernel.steps if step.reduce and step is not main]
     for part in (part for step in kernel.steps for part in step.parts):
         if part.op is Kind.LOOKUP or (isinstance(part.op, Op) and part.op not in _PLAIN):
@@ -71,7 +73,7 @@ def _verb(step: Step) -> str:
 
 def _flops(step: Step, sizes: Sizes) -> int:
     """Those of its reduction as written: bounds may skip some."""
-    if step.reduce is None:
+    if (reduce := step.innermost) is None:
         return 0
-    in_a_word = 4 // step.reduce.operands[0].arg.dtype.itemsize if step.reduce.words else 1
-    return len(step.reduce.operands) * in_a_word * volume((*step.axes, *step.over), sizes)
+    in_a_word = 1 if reduce.words is None else 2 if reduce.words in (Words.BF16, Words.INT16) else 4
+    return len(reduce.operands) * in_a_word * volume((*step.axes, *step.depth), sizes)

@@ -22,6 +22,8 @@ from luminal_compiler.terms import (
     toposort,
 )
 
+_BYTEWISE = frozenset({Op.CAST, Op.ADD, Op.AND, Op.XOR, Op.SHIFT_RIGHT})
+
 
 class Facts:
     def __init__(self, roots: Sequence[Term]) -> None:
@@ -67,6 +69,8 @@ class Facts:
 def _traits(term: Term) -> Iterator[str]:
     if term.op in POINTWISE:
         yield "pointwise"
+    if term.op is Form.VIEW:
+        yield "view"
     if term.dtype is DType.BOOL:
         yield "bool"
     if term.dtype.is_float:
@@ -77,6 +81,10 @@ def _traits(term: Term) -> Iterator[str]:
         yield "highest"
     if term.op is Op.CAST and term.dtype.itemsize > term.operands[0].dtype.itemsize:
         yield "widens"
+    if term.op in _BYTEWISE and term.dtype in (DType.INT8, DType.UINT8):
+        yield "bytewise"
+    if term.op in (Op.FULL, Op.IOTA) or weights.is_constant(term):
+        yield "fixed"
     if term.op is Op.GATHER and beneath(term.operands[0]).op is Op.SCATTER:
         yield "cached"
     if term.op is Op.GATHER and all(index.op is Op.IOTA for index in term.operands[1:]):

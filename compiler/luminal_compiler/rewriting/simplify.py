@@ -9,6 +9,7 @@ from luminal.ir import dims, interpreter
 from luminal.ir import primitives as p
 from luminal.ir.node import Node, intern, toposort
 from luminal.ir.ops import POINTWISE, VIEWS, Op
+from luminal_compiler.rewriting.blocks import BlockProduct, holds_codes
 
 # A fold may make a constant as large as its sources, or this large.
 _SMALL_BYTES = 1 << 20
@@ -24,6 +25,7 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
     simpler: dict[Node, Node] = {}
     # For nodes that no input affects: the bytes of constants that it takes to compute them.
     known: dict[Node, int] = {}
+    roots = _by_blocks(roots)
     for node in toposort(roots):
         new = _drop_identity(p.with_sources(node, [simpler[source] for source in node.sources]))
         if new not in known and _is_known(new, known):
@@ -34,7 +36,18 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
     return [simpler[root] for root in roots]
 
 
+def _by_blocks(roots: Sequence[Node]) -> list[Node]:
+    new: dict[Node, Node] = {}
+    for node in toposort(roots):
+        new[node] = p.with_sources(node, [new[source] for source in node.sources])
+        if found := BlockProduct.find(new[node]):
+            new[node] = found.exact()
+    return [new[root] for root in roots]
+
+
 def _is_known(node: Node, known: dict[Node, int]) -> bool:
+    if holds_codes(node):  # Nothing is folded over them, so that they stay as small as they are.
+        return False
     if node.op in (Op.INPUT, Op.PARAMETER, Op.SCAN) or dims.names(*p.sizes(node)):
         return False
     return all(source in known for source in node.sources)

@@ -14,7 +14,14 @@ from luminal.ir.ops import Op
 from luminal_compiler import terms
 from luminal_compiler.terms import Axis, volume
 from luminal_compiler.tiles import Kind, Step, Value, lane_slope, parts, slope
-from luminal_compiler.tuning.schedule import Block, Choice, Schedule, Space, ladder, streamed_weight
+from luminal_compiler.tuning.schedule import (
+    Block,
+    Choice,
+    Schedule,
+    Space,
+    ladder,
+    streamed_weights,
+)
 from luminal_executors import host
 
 _L1_BYTES, _L2_BYTES = 0.85 * host.cache_bytes(1), 0.8 * host.cache_bytes(2)
@@ -64,7 +71,7 @@ class Estimator:
     def __init__(self, space: Space, threads: int) -> None:
         self._space, self._threads, self._lanes = space, threads, space.target.lanes
         kernel = space.kernel
-        axes = {*kernel.tiled, *(a for step in kernel.steps for a in (*step.axes, *step.over))}
+        axes = {*kernel.tiled, *(a for step in kernel.steps for a in (*step.axes, *step.depth))}
         self._extents = {axis: volume([axis], space.sizes) for axis in axes}
         self._costs = {step: self._step_costs(step) for step in kernel.steps}
         loads = {x: None for step in kernel.steps for x in step.parts if x.op is Kind.LOAD}
@@ -152,11 +159,11 @@ class Estimator:
         if step.reduce is None:
             runs = counts.get(step.vector, 1) if step.vector else 1
             return others * (columns[1] * costs.epilogue / 2 + runs * _LATENCY)
-        depth = math.prod(extents[axis] / counts.get(axis, 1) for axis in step.over)
+        depth = math.prod(extents[axis] / counts.get(axis, 1) for axis in step.depth)
         depth /= self._lanes * block.vectors if across else 1
         plane = {
             axis: extents[axis] / counts.get(axis, 1)
-            for axis in (step.rows, step.vector, *step.over)
+            for axis in (step.rows, step.vector, *step.depth)
             if axis
         }
         cached = (
@@ -225,15 +232,15 @@ class Estimator:
 
     def _step_costs(self, step: Step) -> _Costs:
         operands = []
-        for x in step.reduce.operands if step.reduce else ():
-            stride = slope(x.index, step.over[-1]) if step.over else 0
+        for x in step.innermost.operands if step.innermost else ():
+            stride = slope(x.index, step.depth[-1]) if step.over else 0
             jumps = not isinstance(stride, int) or abs(stride) > self._lanes
             operands.append(_Operand(instructions([x], step.vector, self._lanes), x.names, jumps))
         epilogue = instructions([step.value, step.target], step.vector, self._lanes)
-        return _Costs(epilogue, operands, streamed_weight(step) is not None)
+        return _Costs(epilogue, operands, bool(streamed_weights(step)))
 
     def _points(self, step: Step) -> int:
-        return math.prod(self._extents[axis] for axis in (*step.axes, *step.over))
+        return math.prod(self._extents[axis] for axis in (*step.axes, *step.depth))
 
 
 def _nbytes(

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from luminal.ir.ops import Op
 from luminal_compiler.cpu.target import Target
 from luminal_compiler.terms import Axis, Sizes, volume
 from luminal_compiler.tiles import Kernel, Kind, Step, Value, Words, parts
@@ -16,6 +17,9 @@ Choice: TypeAlias = tuple[int, ...]
 _TILE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1024, 4096)
 _ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16)
 _CUTS = (2, 4, 8)
+_LONG_BODY = 12
+_SPARE: dict[Words | None, int] = {Words.INT16: 2, Words.INT7: 2, Words.SIGNED: 2}
+"""Registers for what one product needs on its way, where that is more than one."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class Space:
             self.knobs[f"tile {axis}"] = (*counts, *(-n for n in _CUTS if 2 * n <= limit))
         self.knobs["swap"] = (0, 1) if len(kernel.grid) > 1 and dots else (0,)
         self.knobs["rows outside"] = (0, 1) if dots else (0,)
-        self.knobs["prefetch"] = (0, 1, 2, 4) if any(map(streamed_weight, dots)) else (0,)
+        self.knobs["prefetch"] = (0, 1, 2, 4) if any(map(streamed_weights, dots)) else (0,)
         self.knobs["unroll"] = (1, 2, 4) if dots else (1,)
         self.knobs["direct"] = (0, 1) if dots else (0,)
         self.knobs["shared work"] = (1 << 12, 1 << 15)
@@ -101,21 +105,23 @@ class Space:
         )
 
     def _blocks(self, step: Step) -> tuple[Block, ...]:
-        assert step.reduce is not None
+        reduce = step.innermost
+        assert reduce is not None
         rows = volume([step.rows] if step.rows else [], self.sizes)
         vectors = -(-volume([step.vector] if step.vector else [], self.sizes) // self.target.lanes)
-        registers = self.target.registers * 4 // max(step.reduce.dtype.itemsize, 4)
-        plain = all(part.op is Kind.LOAD for part in step.reduce.operands)
+        registers = self.target.registers * 4 // max(reduce.dtype.itemsize, 4)
+        plain = all(part.op is Kind.LOAD for part in reduce.operands)
         if not (step.is_dot and step.vector in step.axes):
             registers = min(registers, 12 if plain else 6)
-        if len(parts(step.reduce.operands)) > 16:  # Each accumulator has its own copy of the code.
+        # Each accumulator has its own copy of the code.
+        if sum(isinstance(part.op, Op) for part in parts(reduce.operands)) > _LONG_BODY:
             return (Block(),)
-        spare = 1 + (step.reduce.words is Words.INT16)
+        spare, each = _SPARE.get(reduce.words, 1), 2 if step.nested else 1
         blocks = [
             Block(r, v)
             for r in _ROWS
             for v in range(1, min(vectors, 6) + 1)
-            if r <= rows and r * v + min(r, v) + spare <= registers
+            if r <= rows and each * r * v + min(r, v) + spare <= registers
         ]
         most = max(block.rows * block.vectors for block in blocks)
         return tuple(block for block in blocks if 2 * block.rows * block.vectors >= most)
@@ -129,16 +135,16 @@ class Space:
         return next((block.rows for step, block in blocks.items() if step.rows == axis), 1)
 
     def _work(self, step: Step) -> int:
-        return volume((*step.axes, *step.over), self.sizes)
+        return volume((*step.axes, *step.depth), self.sizes)
 
 
-def streamed_weight(step: Step) -> Value | None:
-    """The load of a dot that runs along a packed weight, if it has one."""
+def streamed_weights(step: Step) -> list[Value]:
+    """The loads of a dot that run along packed weights."""
     if step.reduce is None or not step.is_dot or step.vector not in step.axes:
-        return None
+        return []
     loads = (part for part in parts(step.reduce.operands) if part.op is Kind.LOAD)
     plain = (load for load in loads if load.arg.constant and not load.operands)
-    return next((x for x in plain if step.vector in x.names and step.rows not in x.names), None)
+    return [x for x in plain if step.vector in x.names and step.rows not in x.names]
 
 
 def ladder(most: int) -> list[int]:

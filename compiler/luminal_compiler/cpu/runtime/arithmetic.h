@@ -88,6 +88,8 @@ DEFINE_EXTREMES(f32)
     INLINE T##v truncate_##F##_##T(F##v x) {                                            \
         boolv fits = less_than_##F(x, splat_##F(end)), number = equal_##F(x, x);        \
         F##v safe = select_##F(fits, max_##F(x, splat_##F(low)), (F##v){0});            \
+        if (sizeof(T) < 4) /* GCC would go straight there one lane at a time. */        \
+            return CONVERT(T, select_i32(fits | ~number, CONVERT(i32, safe), splat_i32((T)~(T)(low)))); \
         return select_##T(fits | ~number, CONVERT(T, safe), splat_##T(~(T)(low)));      \
     }
 

@@ -102,6 +102,26 @@ INLINE u16v narrow_bf16(f32v x) {
     return CONVERT(u16, blend(x != x, bits | 0x400000, rounded) >> 16);
 }
 
+/* GCC would convert bytes one at a time. */
+#if defined(AVX512) || defined(AVX2)
+#define X86_CONVERT(T, instruction, x) ({ T##v r_; __asm__(instruction " %1, %0" : "=v"(r_) : "vm"(x)); r_; })
+#endif
+#ifdef AVX512
+INLINE i32v widen_i8(i8v x) { return X86_CONVERT(i32, "vpmovsxbd", x); }
+INLINE i32v widen_u8(u8v x) { return X86_CONVERT(i32, "vpmovzxbd", x); }
+#else
+INLINE i32v widen_i8(i8v x) { return CONVERT(i32, CONVERT(i16, x)); }
+INLINE i32v widen_u8(u8v x) { return CONVERT(i32, CONVERT(u16, x)); }
+#endif
+
+#if defined(AVX512) || defined(AVX2)
+INLINE f32v widen_f16(u16v x) { return X86_CONVERT(f32, "vcvtph2ps", x); }
+INLINE u16v narrow_f16(f32v x) {
+    u16v half;
+    __asm__("vcvtps2ph $0, %1, %0" : "=v"(half) : "v"(x));
+    return half;
+}
+#else
 INLINE f32v widen_f16(u16v x) {
     u32v bits = CONVERT(u32, x), magnitude = bits & 0x7fff;
     u32v normal = (magnitude << 13) + blend(magnitude >= 0x7c00, splat_u32(224 << 23), splat_u32(112 << 23));
@@ -118,3 +138,4 @@ INLINE u16v narrow_f16(f32v x) {
     half = blend(x != x, splat_u32(0x7e00), half);
     return CONVERT(u16, half | ((u32v)x >> 16 & 0x8000));
 }
+#endif

@@ -39,3 +39,29 @@ INLINE i32v dot_int8(u32v a, u32v b, i32v sum) {
     return sum;
 #endif
 }
+
+/* Without VNNI, x86 sums each two products in 16 bits, and larger bytes would overflow those. */
+#if defined(AVX512) || defined(AVX2)
+INLINE i32v dot_int7(u32v a, u32v b, i32v sum) {
+    i32v products;
+    __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+            : "+v"(sum), "=&v"(products) : "v"(a), "v"(b), "vm"(splat_u32(0x10001)));
+    return sum;
+}
+#else
+#define dot_int7 dot_int8
+#endif
+
+/* The signs of `a` move to `b`, which can take them because it holds no -128. */
+INLINE i32v dot_signed(u32v a, u32v b, i32v sum) {
+    typedef int8_t bytes __attribute__((vector_size(4 * LANES)));
+    bytes negative = (bytes)a < 0;
+#ifdef AVX2
+    u32v magnitudes, turned;
+    __asm__("vpabsb %1, %0" : "=x"(magnitudes) : "x"(a));
+    __asm__("vpsignb %2, %1, %0" : "=x"(turned) : "x"(b), "x"(a));
+    return dot_int7(magnitudes, turned, sum);
+#else
+    return dot_int7((u32v)(((bytes)a ^ negative) - negative), (u32v)(((bytes)b ^ negative) - negative), sum);
+#endif
+}
