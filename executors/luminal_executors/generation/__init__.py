@@ -1,6 +1,23 @@
 """Generating text: continuous batching over a paged cache, around a model that runs one step."""
 
+from luminal_executors.generation.engine import Engine
+from luminal_executors.generation.errors import ContextError, GenerationError
 from luminal_executors.generation.events import Delta, Ending, Finish, Score, Step
+from luminal_executors.generation.limits import Limits
 from luminal_executors.generation.requests import Request, Sampling
+from luminal_executors.generation.vocabulary import Vocabulary
 
-__all__ = ["Delta", "Ending", "Finish", "Request", "Sampling", "Score", "Step"]
+__all__ = [
+    "ContextError",
+    "Delta",
+    "Ending",
+    "Engine",
+    "Finish",
+    "GenerationError",
+    "Limits",
+    "Request",
+    "Sampling",
+    "Score",
+    "Step",
+    "Vocabulary",
+]

@@ -1,7 +1,7 @@
 """What comes out of the engine."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 Finish: TypeAlias = Literal["stop", "length"]
@@ -24,14 +24,23 @@ class Delta:
 
     request: int
     choice: int
-    ids: Sequence[int] = ()
+    ids: list[int] = field(default_factory=list)
     text: str = ""
     """It lags behind `ids` while a character is incomplete, or a stop string may be starting."""
-    scores: Sequence[Score] = ()
+    scores: list[Score] = field(default_factory=list)
     """One for each of `ids`, if asked for."""
     prompt_scores: Sequence[Score] = ()
     """In the first delta of each choice, if asked for."""
     finish: Finish | None = None
+
+    def merge_into(self, unread: "dict[tuple[int, int], Delta]") -> None:
+        """Keep one delta for each choice, however long nobody reads."""
+        first = unread.setdefault((self.request, self.choice), self)
+        if first is not self:
+            first.ids += self.ids
+            first.text += self.text
+            first.scores += self.scores
+            first.finish = self.finish
 
 
 @dataclass(frozen=True)
@@ -53,9 +62,9 @@ class Step:
     """One native call."""
 
     execution_ns: int
-    work: Mapping[int, int]
+    work: dict[int, int] = field(default_factory=dict)
     """The tokens that each request had in it."""
-    redone: Mapping[int, int]
+    redone: dict[int, int] = field(default_factory=dict)
     """How many of those it had computed before, and lost to a preemption."""
-    deltas: Sequence[Delta]
-    endings: Sequence[Ending]
+    deltas: list[Delta] = field(default_factory=list)
+    endings: list[Ending] = field(default_factory=list)

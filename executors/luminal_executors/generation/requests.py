@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 class Sampling:
     """Applied in the order of the fields. The defaults take the likeliest token."""
 
-    logit_bias: Mapping[int, float] = field(default_factory=dict)
     repetition_penalty: float = 1.0
     """As in transformers: it scales the logits of the tokens in the prompt and the reply."""
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
     frequency_penalty: float = 0.0
     presence_penalty: float = 0.0
     """These two are OpenAI's, and count the reply's tokens alone."""
