@@ -23,7 +23,7 @@ from luminal.ir.node import Node
 from luminal.ir.ops import VIEWS, Op
 from luminal.ir.program import Program
 from luminal.ir.samples import sample_inputs
-from luminal_compiler import trials
+from luminal_compiler import distances, trials
 from luminal_compiler.child import CHILD
 from luminal_compiler.trials import Tensors
 from luminal_compiler.tuning import buckets
@@ -166,22 +166,9 @@ def _distances(
     actual: Sequence[Tensors] | None, expected: Sequence[Tensors], unknown: float
 ) -> Array:
     """For each output of each call. `unknown` stands for what is missing or is not a number."""
-    return np.array(
-        [
-            _distance(actual[call][name], x, unknown) if actual else unknown
-            for call, outputs in enumerate(expected)
-            for name, x in outputs.items()
-        ]
-    )
-
-
-def _distance(actual: Array, expected: Array, unknown: float) -> float:
-    """For integers, the share that differ. Where the reference is not finite, nothing counts:
-    reordering may give another such value, or none."""
-    if expected.dtype.kind in "biu":
-        return np.count_nonzero(actual != expected) / max(expected.size, 1)
-    with np.errstate(all="ignore"):
-        finite = np.isfinite(expected)
-        ours, theirs = (np.asarray(x[finite], np.float64) for x in (actual, expected))
-        gaps = np.nan_to_num(np.abs(ours - theirs), nan=unknown, posinf=unknown)
-        return float(gaps.max(initial=0) / max(np.abs(theirs).max(initial=0), 1e-30))
+    found = [
+        distances.of_range(actual[call][name], x) if actual else unknown
+        for call, outputs in enumerate(expected)
+        for name, x in outputs.items()
+    ]
+    return np.nan_to_num(np.array(found), nan=unknown, posinf=unknown)

@@ -15,6 +15,8 @@ from tests.compiler import graphs
 from tests.compiler.building import NATIVE, WIDE, assert_matches_interpreter, build
 from tests.onnx_models import onnx_model
 
+DENSE = (Words.BF16, Words.INT16, Words.INT8)
+
 
 def linear():
     graph = lm.Graph()
@@ -41,7 +43,7 @@ def relative(actual, expected):
 
 @pytest.mark.parametrize("make", [linear, convolution])
 @pytest.mark.parametrize(
-    ("target", "words"), [(target, words) for target in (NATIVE, WIDE) for words in target.words]
+    ("target", "words"), [(x, words) for x in (NATIVE, WIDE) for words in x.words if words in DENSE]
 )
 def test_a_narrow_contraction_runs_on_words_and_gives_its_graphs_results(
     make, target, words, tmp_path

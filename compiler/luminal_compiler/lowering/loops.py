@@ -93,10 +93,9 @@ def blocked(step: Step, frame: Frame, sizes: Sizes, alone: bool) -> Iterator[Ste
 
 def _reuse(step: Step, operand: Value, sizes: Sizes, cut: Axis | None) -> int:
     """How often a dot reads each element. Single tokens share theirs in registers, if at all."""
-    if cut is not None and volume([cut], sizes) < _LONG_ENOUGH and step.vector in operand.names:
-        if any(part.op is Kind.LOOKUP for part in tiles.parts([operand])):
-            return 1
-    return volume(set(step.axes) - operand.names, sizes)
+    short = cut is not None and volume([cut], sizes) < _LONG_ENOUGH
+    paged = any(part.op is Kind.LOOKUP for part in tiles.parts([operand]))
+    return 1 if short and paged else volume(set(step.axes) - operand.names, sizes)
 
 
 def _reuse_to_pack(

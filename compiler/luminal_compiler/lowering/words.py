@@ -24,7 +24,7 @@ _FORMATS = {
 def in_words(
     dot: Reduce, term: Term, vector: Axis | None, frame: Frame, available: Collection[Words]
 ) -> Reduce:
-    """`dot`, which is `term`, on words: if it is of a row that lies in order and a packed weight."""
+    """`dot`, which is `term`, on words: if it has a packed weight and a row in order."""
     narrow = [x.operands[0] for x in dot.operands if x.op is Op.CAST]
     loads = [_only_load(x) for x in narrow]
     if len(narrow) < 2 or vector is None or not dot.over or not loads[0] or not loads[1]:

@@ -3,78 +3,96 @@
 Contractions with weights of one shape share their format, so that repeated blocks stay one kernel.
 """
 
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from luminal.ir import dims, interpreter, primitives, signature
-from luminal.ir.dims import Shape
-from luminal.ir.dtypes import Array
+from luminal.ir import caches, dims, primitives, signature
+from luminal.ir.dtypes import DType
 from luminal.ir.node import Node, toposort
 from luminal.ir.program import Program
-from luminal_compiler.precision.narrowing import Contraction
+from luminal_compiler import distances
+from luminal_compiler.precision.narrowing import Contraction, in_bytes
+from luminal_compiler.rewriting.blocks import BlockProduct
 from luminal_compiler.tiles import Words
 from luminal_compiler.trials import Tensors
+from luminal_compiler.verify import interpret
 
 LIMIT = 0.02
-"""The most that any output may be off on any sample: the norm of its error over its own norm."""
+"""The most that `error` may be."""
 
 _TRIED_ALONE = 6
+_DENSE = (Words.BF16, Words.INT16, Words.INT8)
+_BLOCKS, _CACHES = "int8 by blocks", "float16 caches"
 
 
 def choose_formats(
-    program: Program, formats: Sequence[Words], samples: Sequence[Tensors], exact: Sequence[Tensors]
+    program: Program, words: Sequence[Words], samples: Sequence[Tensors], exact: Sequence[Tensors]
 ) -> tuple[Program, dict[str, int]]:
-    """`formats` go from the most accurate to the fastest. `exact` are the samples' true outputs."""
+    """`words` go from the most accurate to the fastest. `exact` are the samples' true outputs."""
     sizes = signature.bind(program, samples[0])
-    kinds: dict[Node, Shape] = {}
-    work = Counter[Shape]()
+    kinds: dict[Node, Hashable] = {}
+    work = Counter[Hashable]()
+    # Integers would be a second copy of a language model's weights, which export can quantise.
+    dense = [x for x in words if x in (_DENSE[:1] if program.paging else _DENSE)]
     for node in toposort(program.roots):
-        if found := Contraction.find(node):
+        if (blocks := BlockProduct.find(node)) and in_bytes(blocks, words):
+            kinds[node] = _BLOCKS, blocks.codes.shape
+        elif dense and (found := Contraction.find(node)):
             kinds[node] = found.weight.base.shape
-            work[kinds[node]] += dims.evaluate(node.sources[0].size, sizes)
+        else:
+            continue
+        work[kinds[node]] += dims.evaluate(node.sources[0].size, sizes)
+    if program.paging is not None:
+        work[_CACHES] = work.total()
 
-    def rewritten(chosen: Mapping[Shape, Words]) -> Program:
+    def rewritten(chosen: Mapping[Hashable, str]) -> Program:
         new: dict[Node, Node] = {}
         for node in toposort(program.roots):
             new[node] = primitives.with_sources(node, [new[source] for source in node.sources])
-            if kinds.get(node) in chosen and (found := Contraction.find(new[node])):
-                new[node] = found.narrowed(chosen[kinds[node]])
+            if (format := chosen.get(kinds.get(node))) is None:
+                continue
+            if format == _BLOCKS and (blocks := BlockProduct.find(new[node])):
+                new[node] = in_bytes(blocks, words) or new[node]
+            elif found := Contraction.find(new[node]):
+                new[node] = found.narrowed(Words(format))
         outputs = {name: new[node] for name, node in program.outputs.items()}
         states = {name: replace(x, update=new[x.update]) for name, x in program.states.items()}
-        return replace(program, outputs=outputs, states=states)
+        narrow = replace(program, outputs=outputs, states=states)
+        return caches.retyped(narrow, DType.FLOAT16) if _CACHES in chosen else narrow
 
-    def holds(chosen: Mapping[Shape, Words]) -> bool:
-        trial = rewritten(chosen)
-        # Compiled code rounds a little differently, and must keep the limit too.
-        return error([interpreter.run(trial, inputs) for inputs in samples], exact) <= 0.9 * LIMIT
+    best, chosen = program, dict[Hashable, str]()
 
-    chosen: dict[Shape, Words] = {}
-    for words in formats if work else ():
-        if holds(everywhere := dict.fromkeys(work, words)):
-            chosen = everywhere
-            continue
-        for kind, _ in work.most_common(_TRIED_ALONE):
-            if holds(chosen | {kind: words}):
-                chosen[kind] = words
-    counts = Counter(chosen[kind].value for kind in kinds.values() if kind in chosen)
-    return rewritten(chosen) if chosen else program, dict(counts)
+    def accept(change: Mapping[Hashable, str]) -> bool:
+        nonlocal best, chosen
+        if (wanted := {**chosen, **change}) != chosen:
+            trial = rewritten(wanted)
+            # Compiled code rounds a little differently, and must keep the limit too.
+            if error(program, run_each(trial, samples), exact) > 0.9 * LIMIT:
+                return False
+            best, chosen = trial, wanted
+        return True
+
+    only = {kind: _BLOCKS for kind in work if isinstance(kind, tuple) and kind[0] == _BLOCKS}
+    fixed: dict[Hashable, str] = {**only, **({_CACHES: _CACHES} if program.paging else {})}
+    for format in dense or [_BLOCKS]:
+        formats = {kind: fixed.get(kind, format) for kind in work}
+        if not accept(formats):
+            for kind, _ in work.most_common(_TRIED_ALONE):
+                accept({kind: formats[kind]})
+    counts = Counter(str(chosen[kind]) for kind in kinds.values() if kind in chosen)
+    counts.update({_CACHES: len(program.states)} if _CACHES in chosen else {})
+    return best, dict(counts)
 
 
-def error(actual: Sequence[Tensors], exact: Sequence[Tensors]) -> float:
+def run_each(program: Program, samples: Sequence[Tensors]) -> list[Tensors | None]:
+    return [outputs and outputs[0] for outputs in (interpret(program, [x]) for x in samples)]
+
+
+def error(program: Program, actual: Sequence[Tensors | None], exact: Sequence[Tensors]) -> float:
+    """The worst of any output on any sample: by norm, or for a paged step's logits by divergence."""
+    measure = distances.divergence if program.paging else distances.of_norm
     pairs = zip(actual, exact, strict=True)
-    return max(
-        (_error(ours[name], x) for ours, theirs in pairs for name, x in theirs.items()), default=0.0
-    )
-
-
-def _error(actual: Array, exact: Array) -> float:
-    """For integers, such as labels, the share that differ."""
-    if exact.dtype.kind in "biu":
-        return np.count_nonzero(actual != exact) / max(exact.size, 1)
-    finite = np.isfinite(exact)
-    ours, theirs = (np.asarray(x[finite], np.float64) for x in (actual, exact))
-    ratio = np.linalg.norm(ours - theirs) / max(float(np.linalg.norm(theirs)), 1e-30)
-    return float(np.nan_to_num(ratio, nan=np.inf))
+    found = [measure(a[k], x) if a else math.inf for a, theirs in pairs for k, x in theirs.items()]
+    return max((math.inf if math.isnan(x) else x for x in found), default=0.0)

@@ -2,12 +2,13 @@
 
 The result is an ordinary graph with explicit casts, which the interpreter can run. Integer formats
 scale each row of the input, at run time, and each column of the weight by its largest magnitude.
+A weight that is quantised already stays as it is, and the input takes a scale for each block.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ from luminal.ir.dtypes import DType
 from luminal.ir.node import Node, intern
 from luminal.ir.ops import VIEWS, Op
 from luminal_compiler.rewriting import indexing
+from luminal_compiler.rewriting.blocks import BlockProduct
 from luminal_compiler.terms import new_axis
 from luminal_compiler.tiles import Words
 
@@ -90,10 +92,13 @@ class Contraction:
         return None
 
     def narrowed(self, words: Words) -> Node:
-        (data,) = interpreter.evaluate([self.weight.base], {}, {})
+        base = self.weight.base
+        (data,) = interpreter.evaluate([base.sources[0] if base.op is Op.CAST else base], {}, {})
         if words is Words.BF16:
-            weight = p.constant(elements.convert(data, DType.BFLOAT16))
-            return self._sum(p.cast(self.x.base, DType.BFLOAT16), weight, DType.FLOAT32)
+            stored = base.op is Op.CAST and base.sources[0].dtype is DType.BFLOAT16
+            half = base.sources[0] if stored else p.constant(elements.convert(data, DType.BFLOAT16))
+            return self._sum(p.cast(self.x.base, DType.BFLOAT16), half, DType.FLOAT32)
+        data = elements.convert(data, DType.FLOAT32)
         # With this many levels, no sum can overflow 32 bits.
         levels = 127 if words is Words.INT8 else math.isqrt((2**31 - 1) // self.depth)
         x, x_step = _quantised(self.x.base, self.x.summed_axes(self.axes), levels)
@@ -115,6 +120,36 @@ class Contraction:
     def _sum(self, x: Node, weight: Node, dtype: DType) -> Node:
         sides = self.x.over(p.cast(x, dtype)), self.weight.over(p.cast(weight, dtype))
         return p.reduce(Op.SUM_REDUCE, p.elementwise(Op.MUL, *sides), self.axes)
+
+
+def in_bytes(product: BlockProduct, words: Collection[Words]) -> Node | None:
+    """`product` with each block of its input rounded to int8, if any of `words` can take that."""
+    codes, zero = product.codes, 0
+    if codes.op is Op.ADD and codes.sources[1].op is Op.FULL:
+        codes, zero = codes.sources[0], -codes.sources[1].arg
+    if _is_nibbles(codes) and 0 <= zero < 16 and {Words.INT7, Words.INT8}.intersection(words):
+        (codes,) = codes.sources
+    elif product.codes.op is not Op.CONSTANT or product.codes.dtype is not DType.INT8:
+        return None
+    elif Words.INT8 in words:  # The instruction takes these unsigned.
+        codes, zero = _with(Op.XOR, p.cast(codes, DType.UINT8), 128), 128
+    elif Words.SIGNED not in words:
+        return None
+    rounded, steps = _quantised(product.x, (2,), 127)
+    x = p.cast(p.cast(_with(Op.MAX, rounded, -127), DType.INT8), DType.INT32)
+    partial, sums = (
+        product.by_block(x, p.cast(codes, DType.INT32)),
+        p.reduce(Op.SUM_REDUCE, x, (2,)),
+    )
+    if zero:
+        partial = p.elementwise(Op.ADD, partial, product.each_row(_with(Op.MUL, sums, -zero)))
+    return product.total(p.cast(partial, DType.FLOAT32), p.cast(sums, DType.FLOAT32), steps)
+
+
+def _is_nibbles(codes: Node) -> bool:
+    if codes.op is not Op.CAST or codes.sources[0].dtype is not DType.UINT8:
+        return False
+    return codes.sources[0].op is Op.AND and codes.sources[0].sources[1].arg == 15
 
 
 def _quantised(x: Node, axes: tuple[int, ...], levels: int) -> tuple[Node, Node]:

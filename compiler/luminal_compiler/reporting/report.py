@@ -41,7 +41,8 @@ class FastReport(BaseModel):
     """What `precision="fast"` did."""
 
     formats: dict[str, int]
-    """The number of contractions in each."""
+    """The number of contractions in each, or of caches."""
+    measure: str
     error: float
     limit: float
     note: str

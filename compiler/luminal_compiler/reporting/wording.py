@@ -35,8 +35,8 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
     elif not fast.formats:
         yield "Precision", f"fast, but all stayed exact: {fast.note}"
     else:
-        used = ", ".join(f"{count} contractions in {name}" for name, count in fast.formats.items())
-        limit = f"relative error {fast.error:.1e} on {fast.note}, where {fast.limit:g} is allowed"
+        used = ", ".join(f"{count} × {name}" for name, count in fast.formats.items())
+        limit = f"{fast.measure} {fast.error:.1e} on {fast.note}, where {fast.limit:g} is allowed"
         yield "Precision", f"fast: {used}; {limit}"
 
 
