@@ -5,7 +5,7 @@ PINS := pyproject.toml constraints.txt
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint test-long test-onnx bench pins
+.PHONY: demo test lint test-long test-onnx bench bench-large pins
 
 demo: $(VENV)/.server
 	$(VENV)/bin/python examples/demo.py
@@ -28,6 +28,10 @@ test-onnx: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(VENV)/bin/python -m tests.benchmarks
 
+# Llama 3 8B with random weights. It needs 24 GB of memory, and 40 GB of disk under TMPDIR.
+bench-large: $(VENV)/.dev
+	$(VENV)/bin/python -m tests.benchmarks large --budget 0
+
 # Pin what is installed. A local version, such as torch's +cpu, differs between machines.
 pins:
 	$(VENV)/bin/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
@@ -45,6 +49,9 @@ $(VENV)/.dev: $(PINS) | $(VENV)/bin/pip
 	@touch $@ $(VENV)/.server
 
 # Beside NumPy, OpenVINO's only dependency is its telemetry package, and it runs without that.
+# llama.cpp is built for this CPU, never taken from a wheel that another machine may have made.
 $(VENV)/.bench: $(VENV)/.dev
 	$(INSTALL) --no-deps openvino
+	CMAKE_ARGS='-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF' \
+		$(INSTALL) --no-cache-dir --no-binary llama-cpp-python llama-cpp-python
 	@touch $@

@@ -1,23 +1,27 @@
 """`python -m tests.benchmarks [SUITE ...]`. Run nothing else on the machine meanwhile."""
 
 import argparse
+import inspect
 import os
 
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
 from luminal_compiler.cpu.target import runnable
 from luminal_executors import host
-from tests.benchmarks import ablations, attention, compiling, models, serving
+from tests.benchmarks import ablations, attention, chat, compiling, large, models, serving
 
 SUITES = {
-    "serving": lambda budget, threads: serving.main(),
+    "chat": chat.run,
+    "serving": serving.main,
     "served": models.served,
     "onnx": models.onnx,
     "fast": models.fast,
     "attention": attention.run,
     "compiling": compiling.run,
     "ablations": ablations.run,
+    "large": large.run,
 }
+ONLY_BY_NAME = {"large"}
 
 
 def main():
@@ -25,13 +29,18 @@ def main():
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")
     parser.add_argument("--budget", type=float, default=120, help="seconds of search for a model")
     parser.add_argument("--threads", type=int, default=host.cores())
+    parser.add_argument("--sizes", nargs="+", default=chat.SIZES, choices=chat.SIZES, help="chat")
+    parser.add_argument("--kinds", nargs="+", default=chat.KINDS, help="chat: such as Q4_K_M")
+    parser.add_argument("--rounds", type=int, default=4, help="chat: the turns that each side has")
+    parser.add_argument("--layers", type=int, default=32, help="large: fewer make a rehearsal")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - SUITES.keys():
         parser.error(f"no suite is called {', '.join(unknown)}; choose from {', '.join(SUITES)}")
     print(f"{host.cpu_name()}, {runnable()[0].name}, {arguments.threads} threads")
-    for name in arguments.suites or SUITES:
+    for name in arguments.suites or [name for name in SUITES if name not in ONLY_BY_NAME]:
         print(f"\n## {name}\n", flush=True)
-        SUITES[name](arguments.budget, arguments.threads)
+        options = inspect.signature(SUITES[name]).parameters
+        SUITES[name](**{option: getattr(arguments, option) for option in options})
 
 
 main()

@@ -4,13 +4,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 import luminal as lm
-from tests.benchmarks import ours, table
+from tests.benchmarks import memory, ours, table
 from tests.benchmarks.turns import take_turns
 from tests.compiler.graphs import normal
 from tests.onnx_models import IMAGE_MODELS, onnx_model
@@ -69,15 +68,15 @@ def graphs():
 def compile_file(path):
     """Seconds, and the most resident bytes of all its processes together, sampled every 50 ms."""
     command = [Path(sys.executable).with_name("luminal"), "compile", path, "--budget", "0"]
-    start, peak = time.perf_counter(), 0
+    start = time.perf_counter()
     process = psutil.Popen(
         [*command, "-o", path.with_name("built")], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
     )
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(
-                peak, sum(x.memory_info().rss for x in (process, *process.children(recursive=True)))
-            )
-        time.sleep(0.05)
-    assert process.returncode == 0, process.stderr.read().decode()
-    return time.perf_counter() - start, peak
+
+    def family():
+        return process, *process.children(recursive=True)
+
+    with memory.watched(family, memory.resident, every=0.05) as peak:
+        _, complaint = process.communicate()
+    assert process.returncode == 0, complaint.decode()
+    return time.perf_counter() - start, peak.nbytes

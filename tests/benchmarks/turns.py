@@ -22,11 +22,34 @@ def take_turns(runners, rounds=ROUNDS):
     return {name: min(times) * 1e3 for name, times in turns.items()}
 
 
+def take_long_turns(runners, rounds):
+    """Seconds for the fastest call of each, where one call fills a turn.
+
+    Each name has a list of ways to do its work. All run once; then the first and the fastest go on.
+    """
+    times = {name: {run: [] for run in ways} for name, ways in runners.items()}
+    for number in range(rounds):
+        for ways in times.values():
+            for run in _finalists(ways) if number else ways:
+                time.sleep(REST_SECONDS)
+                ways[run].append(_seconds(run))
+    return {name: min(map(min, ways.values())) for name, ways in times.items()}
+
+
+def _finalists(ways):
+    first, fastest = next(iter(ways)), min(ways, key=lambda run: min(ways[run]))
+    return [first] if first is fastest else [first, fastest]
+
+
 def _turn(run):
     """The first call refills the caches and wakes the threads. It counts only if it is long."""
     times = []
     while sum(times) < TURN_SECONDS or (len(times) < 3 and sum(times) < 8 * TURN_SECONDS):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
+        times.append(_seconds(run))
     return statistics.median(times[1:] or times)
+
+
+def _seconds(run):
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
