@@ -90,9 +90,21 @@ def write_tensors(
             partial.unlink()
 
 
+def release(tensor: Array) -> None:
+    """If `tensor` views a file, stop holding that file's pages. They come back when next read."""
+    owner: object = tensor
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    read_only = isinstance(owner, memoryview) and owner.readonly and owner.obj
+    if isinstance(read_only, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        read_only.madvise(mmap.MADV_DONTNEED)
+
+
 def _stream(tensor: Array, file: BinaryIO) -> None:
     for block in blocks(tensor.shape, _BLOCK):
-        file.write(np.asarray(tensor[block], DType.of(tensor.dtype).numpy).tobytes())
+        # `tobytes` alone would copy a strided view element by element.
+        file.write(np.ascontiguousarray(tensor[block], DType.of(tensor.dtype).numpy).tobytes())
+    release(tensor)
 
 
 def _parse(content: mmap.mmap) -> tuple[dict[str, Array], dict[str, str]]:

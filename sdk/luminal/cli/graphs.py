@@ -44,7 +44,7 @@ def export(
 
     with progress() as report:
         report("export", 0, source)
-        bundle = load_bundle(source, weights)
+        bundle = load_bundle(source, weights, scratch=output.parent)
         lmg.write(bundle, output)
     size, task = output.stat().st_size, bundle.task.kind
     if as_json:

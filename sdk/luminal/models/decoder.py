@@ -25,7 +25,7 @@ class Architecture:
     """For each layer, how many tokens it sees, if not all."""
     frequencies: Sequence[float]
     """Of the rotary embedding: one for each pair of a head's channels."""
-    amplitude: float = 1.0
+    amplitude: float | Sequence[float] = 1.0
     eps: float = 1e-6
     qkv_bias: bool = False
     qk_norm: bool = False
@@ -99,7 +99,8 @@ def _rotary(a: Architecture, positions: Tensor) -> Rotate:
     """Channel `i` of a head's first half turns with channel `i` of its second."""
     constant = positions.graph.constant
     angles = positions.float()[:, None, None, None] * constant(a.frequencies, "float32")
-    cos, sin = angles.cos() * a.amplitude, angles.sin() * constant([[-1.0], [1.0]]) * a.amplitude
+    amplitude = constant(a.amplitude) if isinstance(a.amplitude, Sequence) else a.amplitude
+    cos, sin = angles.cos() * amplitude, angles.sin() * constant([[-1.0], [1.0]]) * amplitude
 
     def rotate(x: Tensor) -> Tensor:
         halves = x.unflatten(2, (2, -1))

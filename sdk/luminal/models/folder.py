@@ -17,6 +17,7 @@ from luminal.tensorfile import read_tensors
 T = TypeVar("T")
 
 _WEIGHTS = "model.safetensors"
+_INDEX = f"{_WEIGHTS}.index.json"
 _PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 # The settings classes spell what they can honour as literals, and forbid what they do not know.
 _REFUSALS = ("literal_error", "extra_forbidden", "none_required", "too_long")
@@ -70,23 +71,15 @@ class Folder:
     def settings(self, file: str, schema: type[T], *, optional: bool = False) -> T:
         """A JSON file as `schema`. An `optional` one that is missing has the defaults."""
         content = {} if optional and not self.has(file) else self.json(file)
-        try:
-            return TypeAdapter(schema).validate_python(content)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            key, where = ".".join(map(str, fault["loc"])), f"{self.name}/{file}"
-            if fault["type"] not in _REFUSALS:
-                raise FormatError(f"{where} is invalid at {key!r}: {fault['msg']}.") from None
-            choices = fault.get("ctx", {}).get("expected")
-            raise UnsupportedError(
-                f"{where} sets {key} to {fault['input']!r:.200}, which Luminal cannot honour"
-                + (f"; it takes {choices}." if choices else ".")
-            ) from None
+        return validated(content, schema, f"{self.name}/{file}")
+
+    @property
+    def has_weights(self) -> bool:
+        return any(map(self.has, (_WEIGHTS, _INDEX, *_PICKLES)))
 
     def tensors(self) -> dict[str, Array]:
-        index = f"{_WEIGHTS}.index.json"
-        if not self.has(_WEIGHTS) and self.has(index):
-            shards = sorted(set(self.settings(index, _ShardIndex).weight_map.values()))
+        if not self.has(_WEIGHTS) and self.has(_INDEX):
+            shards = sorted(set(self.settings(_INDEX, _ShardIndex).weight_map.values()))
             return {k: v for shard in shards for k, v in read_tensors(self.path(shard))[0].items()}
         if not self.has(_WEIGHTS) and any(map(self.has, _PICKLES)):
             raise UnsupportedError(
@@ -108,3 +101,19 @@ class Folder:
         if inner.is_absolute() or ".." in inner.parts or "\\" in path or "\0" in path:
             raise FormatError(f"{self.name} refers to {path!r}, which is outside its folder.")
         return inner
+
+
+def validated(content: object, schema: type[T], where: str) -> T:
+    try:
+        return TypeAdapter(schema).validate_python(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(map(str, fault["loc"]))
+        if fault["type"] not in _REFUSALS:
+            reason = fault["msg"].removeprefix("Value error, ")
+            raise FormatError(f"{where} is invalid{key and f' at {key!r}'}: {reason}.") from None
+        choices = fault.get("ctx", {}).get("expected")
+        raise UnsupportedError(
+            f"{where} sets {key} to {fault['input']!r:.200}, which Luminal cannot honour"
+            + (f"; it takes {choices}." if choices else ".")
+        ) from None

@@ -1,6 +1,7 @@
 """The dtype in which weights are kept, which need not be the one that a model computes in."""
 
 from dataclasses import replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from luminal.ir.dtypes import Array, DType
 from luminal.ir.node import Node
 from luminal.ir.ops import Op
 from luminal.ir.program import Program
+
+Storage: TypeAlias = DType | Literal["q8", "q4"] | None
+"""None keeps weights as they come."""
 
 # A smaller constant is more likely a setting than a weight, and rounding it would save nothing.
 _SMALLEST_WEIGHT = 1024
