@@ -105,7 +105,8 @@ class _Compilation:
         manifest = workshop.build(model, folder)
         self.tell(Progress("verifying", 0.9 if self.options.budget else 0.7))
         verifier = Verifier(workshop.program, self.threads)
-        error = verifier.check(folder, manifest, self.drafts.buckets)
+        checked = self.fast is not None and self.fast.verifies
+        error = None if checked else verifier.check(folder, manifest, self.drafts.buckets)
         record = self._report(model, manifest, error, verifier.tolerance)
         (folder / report.FILE).write_text(record.model_dump_json())
         (folder / "source").mkdir()
@@ -128,7 +129,8 @@ class _Compilation:
             cpu=host.cpu_name(),
             target=workshop.toolchain.target.name,
             threads=self.threads,
-            fast=self.fast.report(workshop.folder, manifest, self.threads) if self.fast else None,
+            fast=self.fast
+            and self.fast.report(workshop.folder, manifest, self.threads, len(model)),
             budget=self.options.budget,
             compile_seconds=time.monotonic() - self.started,
             search_seconds=search.seconds,

@@ -2,7 +2,7 @@
 
 Every plan runs small, awkward sizes and the sizes that it was tuned for. Of a large batch whose
 rows are proved independent, the interpreter computes only the last row. The plans of a paged step
-all run the same two steps, since the interpreter takes as long to read the weights as to use them.
+all run one trial step, since the interpreter takes as long to read the weights as to use them.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from luminal.ir.dtypes import Array, DType
 from luminal.ir.node import Node
 from luminal.ir.ops import VIEWS, Op
 from luminal.ir.program import Program
-from luminal.ir.samples import sample_inputs
+from luminal.ir.samples import sample_inputs, trial_step
 from luminal_compiler import distances, trials
 from luminal_compiler.child import CHILD
 from luminal_compiler.trials import Tensors
@@ -61,11 +61,12 @@ class Verifier:
         self, folder: Path, manifest: Manifest, tuned: Sequence[dict[str, int]]
     ) -> float | None:
         """The largest error. None if no made-up input got past the graph's own index checks."""
-        awkward = buckets.awkward_sizes(self.program)
+        paged = self.program.paging is not None
+        awkward = {} if paged else buckets.awkward_sizes(self.program)
         errors = [
             self._check(folder, manifest, plan, sizes)
             for plan, own in enumerate(tuned)
-            for sizes in ([awkward] if awkward == own or self.program.paging else [awkward, own])
+            for sizes in ([awkward] if awkward == own or paged else [awkward, own])
         ]
         return max((error for error in errors if error is not None), default=None)
 
@@ -76,7 +77,7 @@ class Verifier:
         for seed in range(_SEEDS):  # A rare tie may fall either way, but not on every input.
             calls = self._calls(sizes, seed)
             actual = run_compiled(folder, manifest, self.threads, plan, calls)
-            if actual and (row := self._last_row(calls[0], actual[0], sizes)):
+            if actual and sizes and (row := self._last_row(calls[0], actual[0], sizes)):
                 calls, actual = [row[0]], [row[1]]
             key = tuple((x.shape, hashlib.sha256(x.tobytes()).digest()) for x in calls[0].values())
             if key not in self._expected:
@@ -95,15 +96,15 @@ class Verifier:
             return None
         raise CompileError(
             f"The compiled code differs from the reference by {error:.3g} of an output's range at "
-            f"the sizes {sizes}, where {self.tolerance:g} is allowed. This is a bug in Luminal; "
+            f"the sizes {signature.bind(self.program, calls[0])}, where {self.tolerance:g} is allowed. This is a bug in Luminal; "
             "please report it with the graph."
         )
 
     def _calls(self, sizes: Mapping[str, int], seed: int) -> list[Tensors]:
-        """With state there are two, and the second shows what the first left."""
-        inputs = sample_inputs(self.program, sizes, seed)
+        """With state but no pages there are two, and the second shows what the first left."""
         if self.program.paging is not None:
-            return [{**inputs, "positions": inputs["positions"] // 2}, inputs]
+            return [trial_step(self.program, seed)]
+        inputs = sample_inputs(self.program, sizes, seed)
         if seed and any(outputs is None for outputs in self._expected.values()):
             offsets = self.program.packing and self.program.packing.offsets.arg
             ids = (name for name, x in inputs.items() if x.dtype.kind in "iu" and name != offsets)

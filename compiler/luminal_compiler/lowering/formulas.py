@@ -7,7 +7,7 @@ from luminal.ir import dims
 from luminal.ir.dims import Dim, Name
 from luminal.ir.dtypes import DType, Scalar
 from luminal.ir.ops import Op
-from luminal_compiler.terms import REDUCING, Axis, Form, Hoisted, Term, extent
+from luminal_compiler.terms import REDUCING, Axis, Form, Hoisted, Term, extent, fits
 from luminal_compiler.tiles import Kind, Memory, Value, value
 
 Point: TypeAlias = Mapping[Axis, Dim]
@@ -20,6 +20,8 @@ def literal(number: Scalar, dtype: DType) -> Value:
 
 
 def cast(x: Value, dtype: DType) -> Value:
+    if x.op is Kind.INDEX and dtype.is_integer and fits(x.index, x.dtype) and fits(x.index, dtype):
+        return value(Kind.INDEX, dtype, *x.operands, index=x.index)
     return x if x.dtype is dtype else value(Op.CAST, dtype, x)
 
 
@@ -76,6 +78,8 @@ class Formulas:
                 return self._view(term, at, guards)
             case Op.GATHER:
                 return self._gather(term, at, guards)
+            case Op.CAST:
+                return cast(self.read(term.operands[0], at, guards), term.dtype)
             case op if op in REDUCING:
                 assert self._total is not None
                 return cast(self._total, term.dtype)

@@ -113,7 +113,7 @@ def _cost(
             cycles += (inner if in_body else outer) * (0 if contiguous else lanes)
         elif not contiguous:  # It will be copied once for each tile that reads it.
             again = volume(set(group.grid) - names, sizes) / _TYPICAL_TILE
-            cycles += 2 * volume(names & loops, sizes) * (1 + again)
+            cycles += 2 * volume(names & loops, sizes) * (1 + again) + looked_up * inner
         elif not read.constant:
             cycles += inner / 4
     return cycles

@@ -81,7 +81,6 @@ def _wordwise(x: Value, loaded: dict[Value, Value], depth: Axis) -> Value | None
             shift = None
             if (op, source.op, x.dtype) == (Op.AND, Op.SHIFT_RIGHT, DType.UINT8):
                 source, shift = source.operands
-                shift = shift.operands[0] if shift.op is Op.CAST else shift
                 low, high = dims.bounds(shift.index)
                 # The mask must drop the bits that come in from the next byte.
                 plain = shift.op is Kind.INDEX and depth not in shift.names

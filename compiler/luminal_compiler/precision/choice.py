@@ -19,8 +19,8 @@ from luminal_compiler.tiles import Words
 from luminal_compiler.trials import Tensors
 from luminal_compiler.verify import interpret
 
-LIMIT = 0.02
-"""The most that `error` may be."""
+LIMIT, DIVERGENCE_LIMIT = 0.02, 0.05
+"""The most that `error` may be: by norm, and in nats."""
 
 _TRIED_ALONE = 6
 _DENSE = (Words.BF16, Words.INT16, Words.INT8)
@@ -69,7 +69,7 @@ def choose_formats(
         if (wanted := {**chosen, **change}) != chosen:
             trial = rewritten(wanted)
             # Compiled code rounds a little differently, and must keep the limit too.
-            if error(program, run_each(trial, samples), exact) > 0.9 * LIMIT:
+            if error(program, run_each(trial, samples), exact) > 0.9 * limit(program):
                 return False
             best, chosen = trial, wanted
         return True
@@ -90,8 +90,12 @@ def run_each(program: Program, samples: Sequence[Tensors]) -> list[Tensors | Non
     return [outputs and outputs[0] for outputs in (interpret(program, [x]) for x in samples)]
 
 
+def limit(program: Program) -> float:
+    return DIVERGENCE_LIMIT if program.paging else LIMIT
+
+
 def error(program: Program, actual: Sequence[Tensors | None], exact: Sequence[Tensors]) -> float:
-    """The worst of any output on any sample: by norm, or for a paged step's logits by divergence."""
+    """The worst of any output on any sample: by norm, or for a step's logits by divergence."""
     measure = distances.divergence if program.paging else distances.of_norm
     pairs = zip(actual, exact, strict=True)
     found = [measure(a[k], x) if a else math.inf for a, theirs in pairs for k, x in theirs.items()]

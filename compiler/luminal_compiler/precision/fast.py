@@ -5,17 +5,15 @@ from pathlib import Path
 from luminal.errors import CompileError, InputError
 from luminal.ir import signature
 from luminal.ir.program import Program
-from luminal.ir.samples import sample_inputs
+from luminal.ir.samples import sample_inputs, trial_step
 from luminal_compiler.cpu.target import Target
 from luminal_compiler.options import Options
-from luminal_compiler.precision.choice import LIMIT, choose_formats, error, run_each
+from luminal_compiler.precision.choice import choose_formats, error, limit, run_each
 from luminal_compiler.reporting.report import FastReport
 from luminal_compiler.trials import Tensors
 from luminal_compiler.tuning.buckets import choose_buckets
 from luminal_compiler.verify import run_compiled
 from luminal_compiler.workshop import Manifest
-
-_PROMPT_TOKENS = 24
 
 
 class Fast:
@@ -42,25 +40,33 @@ class Fast:
             )
             self._note = given if self._formats else f"no contraction could be narrowed on {given}"
 
-    def report(self, folder: Path, manifest: Manifest, threads: int) -> FastReport:
-        """The error is that of the compiled code itself."""
-        measured, measure = 0.0, "KL divergence" if self.program.paging else "relative error"
-        if self._formats:
-            runs = (run_compiled(folder, manifest, threads, -1, [x]) for x in self._samples)
-            measured = error(self.program, [run and run[0] for run in runs], self._exact)
-        if measured > LIMIT:
+    @property
+    def verifies(self) -> bool:
+        """Whether `report` is the better check of the compiled code, and so the only one.
+
+        Layer after layer of rounding to bytes magnifies any reordering, until the narrowed graph's
+        own results are no nearer to the compiled code's than the exact ones are.
+        """
+        return self.program.paging is not None and bool(self._formats)
+
+    def report(self, folder: Path, manifest: Manifest, threads: int, plans: int) -> FastReport:
+        """The error is that of the compiled code itself, in the worst of its `plans`."""
+        measured, most = 0.0, limit(self.program)
+        measure = "KL divergence" if self.program.paging else "relative error"
+        for plan in range(plans) if self._formats else ():
+            runs = (run_compiled(folder, manifest, threads, plan, [x]) for x in self._samples)
+            measured = max(measured, error(self.program, [x and x[0] for x in runs], self._exact))
+        if measured > most:
             raise CompileError(
                 f"With narrow arithmetic the outputs have a {measure} of {measured:.3g}, and the "
-                f"limit is {LIMIT}. Compile with the precision 'exact'."
+                f"limit is {most}. Compile with the precision 'exact'."
             )
         return FastReport(
-            formats=self._formats, measure=measure, error=measured, limit=LIMIT, note=self._note
+            formats=self._formats, measure=measure, error=measured, limit=most, note=self._note
         )
 
 
 def _made_up(program: Program) -> Tensors:
-    if program.paging is None:
-        return sample_inputs(program, choose_buckets(program)[:2][-1])
-    inputs = sample_inputs(program, program.paging.sizes(1, _PROMPT_TOKENS, _PROMPT_TOKENS))
-    positions = inputs["positions"] - inputs["positions"][0]
-    return inputs | {"positions": positions, "wanted": positions}
+    if program.paging is not None:
+        return trial_step(program)
+    return sample_inputs(program, choose_buckets(program)[:2][-1])

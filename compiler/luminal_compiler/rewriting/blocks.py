@@ -25,6 +25,8 @@ class BlockProduct:
     """`(rows, blocks, width)`."""
     codes: Node
     """`(columns, blocks, ...)`, with one axis or more for a block's `width`."""
+    zero: int
+    """What each code is too large by."""
     scales: Node
     offsets: Node | None
     """This and `scales` are `(columns, blocks, 1)`."""
@@ -55,14 +57,20 @@ class BlockProduct:
         )
         if not fits or x.shape[:-2] != node.shape[:-1]:
             return None
-        if codes.op is Op.RESHAPE and codes.sources[0].shape[:2] == (columns, blocks):
-            (codes,) = codes.sources
         x = p.reshape(x, (dims.product(x.shape[:-1]), blocks, width))
-        return cls(x, codes, scales, offsets, node.shape)
+        return cls(x, *(_nibbles(codes) or (codes, 0)), scales, offsets, node.shape)
+
+    @property
+    def has_nibbles(self) -> bool:
+        return _are_nibbles(self.codes)
 
     def exact(self) -> Node:
-        sums = p.reduce(Op.SUM_REDUCE, self.x, (2,))
-        return self.total(self.by_block(self.x, p.cast(self.codes, DType.FLOAT32)), sums)
+        codes, sums = self.codes, p.reduce(Op.SUM_REDUCE, self.x, (2,))
+        if self.has_nibbles:  # Few CPUs can shift single bytes.
+            parts = (p.cast(part, DType.INT32) for part in codes.sources[0].sources)
+            codes = with_number(Op.AND, p.elementwise(Op.SHIFT_RIGHT, *parts), 15)
+            codes = with_number(Op.ADD, codes, -self.zero) if self.zero else codes
+        return self.total(self.by_block(self.x, p.cast(codes, DType.FLOAT32)), sums)
 
     def by_block(self, x: Node, codes: Node) -> Node:
         """`(rows, columns, blocks)`: the sums of the products within each block."""
@@ -96,6 +104,26 @@ def holds_codes(node: Node) -> bool:
     """Whether `node` is a constant with a byte, or half of one, for each element of some blocks."""
     is_bytes = node.op is Op.CONSTANT and node.dtype in (DType.INT8, DType.UINT8)
     return is_bytes and node.rank == 3 and node.shape[2] in (_WIDTHS[0] // 2, *_WIDTHS)
+
+
+def with_number(op: Op, x: Node, number: float) -> Node:
+    return p.elementwise(op, x, p.full(x.shape, number, x.dtype))
+
+
+def _nibbles(codes: Node) -> tuple[Node, int] | None:
+    """The halves of bytes that `codes` are made from, and the zero that was taken from those."""
+    signed, zero = _below(codes, Op.RESHAPE), 0
+    if signed.op is Op.ADD and signed.sources[1].op is Op.FULL:
+        signed, zero = signed.sources[0], -signed.sources[1].arg
+    fits = signed.op is Op.CAST and signed.shape[:2] == codes.shape[:2] and 0 <= zero < 16
+    return (signed.sources[0], zero) if fits and _are_nibbles(signed.sources[0]) else None
+
+
+def _are_nibbles(node: Node) -> bool:
+    match node:
+        case Node(Op.AND, [Node(Op.SHIFT_RIGHT), Node(Op.FULL, arg=15)], _, DType.UINT8):
+            return True
+    return False
 
 
 def _below(node: Node, op: Op) -> Node:

@@ -22,7 +22,7 @@ from luminal_compiler.terms import (
     toposort,
 )
 
-_BYTEWISE = frozenset({Op.CAST, Op.ADD, Op.AND, Op.XOR, Op.SHIFT_RIGHT})
+_UNPACKING = frozenset({Op.CAST, Op.ADD, Op.AND, Op.XOR, Op.SHIFT_RIGHT})
 
 
 class Facts:
@@ -81,8 +81,8 @@ def _traits(term: Term) -> Iterator[str]:
         yield "highest"
     if term.op is Op.CAST and term.dtype.itemsize > term.operands[0].dtype.itemsize:
         yield "widens"
-    if term.op in _BYTEWISE and term.dtype in (DType.INT8, DType.UINT8):
-        yield "bytewise"
+    if term.op in _UNPACKING and term.dtype.is_integer:
+        yield "unpacks"
     if term.op in (Op.FULL, Op.IOTA) or weights.is_constant(term):
         yield "fixed"
     if term.op is Op.GATHER and beneath(term.operands[0]).op is Op.SCATTER:

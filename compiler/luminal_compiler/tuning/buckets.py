@@ -43,8 +43,6 @@ def deciding(program: Program) -> int:
 
 def awkward_sizes(program: Program) -> dict[str, int]:
     """Small sizes that fill no tile or vector, where the ranges allow."""
-    if program.paging is not None:
-        return program.paging.sizes(3, 11, 2 * program.paging.page_tokens + 1)
     wanted = {b.name.name: 3 if n == 0 else 5 + 2 * n for n, b in enumerate(program.bindings)}
     if program.packing is not None:
         wanted = _packed(program, 3, 7)

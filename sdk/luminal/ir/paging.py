@@ -37,6 +37,7 @@ INPUTS: Mapping[str, Shape] = {
 }
 
 _PAGE_TOKENS = (16, 32, 64, 128, 256)
+_LONG = 288
 
 
 @dataclass(frozen=True)
@@ -71,5 +72,26 @@ class Paging:
             "first_pages": owner * (listed // count),
             "pages": np.arange(listed) % capacity,
             "wanted": np.resize(ends - 1, wanted),
+        }
+        return {name: value.astype(np.int32) for name, value in inputs.items()}
+
+    def trial(self, capacity: int) -> dict[str, Array]:
+        """All inputs but the ids, for a short step that does all that steps do.
+
+        One sequence crosses a page and one fills no vector. The third is long, yet has a real past:
+        that is the first's first page, many times over.
+        """
+        page, shared = self.page_tokens, -(-_LONG // self.page_tokens)
+        sequences = (
+            (range(page + 5), [0, 1]),
+            (range(5), [2]),
+            (range(shared * page, shared * page + 3), [0] * shared + [3]),
+        )
+        lengths, listed = ([len(part) for part in side] for side in zip(*sequences, strict=True))
+        inputs = {
+            "positions": np.concatenate([positions for positions, _ in sequences]),
+            "first_pages": np.repeat(np.cumsum([0, *listed[:-1]]), lengths),
+            "pages": np.concatenate([pages for _, pages in sequences]) % capacity,
+            "wanted": np.arange(sum(lengths))[-17:],
         }
         return {name: value.astype(np.int32) for name, value in inputs.items()}

@@ -83,15 +83,35 @@ DEFINE_EXTREMES(f32)
 #define at_most_f32 min_f32
 #endif
 
+#ifdef AVX512
+#define HALVED(x) x
+#else
+#define HALVED(x) CONVERT(i16, x)
+#endif
+
 /* Toward zero, saturating, with NaN as 0. `end` is the power of two just past the range. */
 #define DEFINE_TRUNCATION(F, T, low, end)                                               \
     INLINE T##v truncate_##F##_##T(F##v x) {                                            \
         boolv fits = less_than_##F(x, splat_##F(end)), number = equal_##F(x, x);        \
         F##v safe = select_##F(fits, max_##F(x, splat_##F(low)), (F##v){0});            \
-        if (sizeof(T) < 4) /* GCC would go straight there one lane at a time. */        \
-            return CONVERT(T, select_i32(fits | ~number, CONVERT(i32, safe), splat_i32((T)~(T)(low)))); \
+        if (sizeof(T) < 4) { /* By halves, or GCC would go one lane at a time. */       \
+            i32v whole = select_i32(fits | ~number, CONVERT(i32, safe), splat_i32((T)~(T)(low))); \
+            return CONVERT(T, HALVED(whole));                                   \
+        }                                                                               \
         return select_##T(fits | ~number, CONVERT(T, safe), splat_##T(~(T)(low)));      \
     }
+
+#ifdef AVX512
+#define X86_ROUND "vrndscaleps $8,"
+#else
+#define X86_ROUND "vroundps $8,"
+#endif
+#if defined(AVX512) || defined(AVX2)
+#define X86_IF_f32(instruction, x, otherwise) X86_UNARY(f32, instruction, x)
+#else
+#define X86_IF_f32(instruction, x, otherwise) otherwise
+#endif
+#define X86_IF_f64(instruction, x, otherwise) otherwise
 
 /* `whole` is the power of two from which on every value is an integer. */
 #define DEFINE_FLOAT(T, S, suffix, whole)                                               \
@@ -100,12 +120,15 @@ DEFINE_EXTREMES(f32)
     INLINE T##v mul_##T(T##v a, T##v b) { return a * b; }                               \
     INLINE T##v div_##T(T##v a, T##v b) { return a / b; }                               \
     INLINE T##v recip_##T(T##v x) { return 1 / x; }                                     \
-    INLINE T##v sqrt_##T(T##v x) { return LANEWISE(T, __builtin_sqrt##suffix(x[lane])); } \
+    INLINE T##v sqrt_##T(T##v x) {                                                      \
+        return X86_IF_##T("vsqrtps", x, LANEWISE(T, __builtin_sqrt##suffix(x[lane]))); \
+    }                                                                                   \
     INLINE S##v sign_##T(T##v x) { return (S##v)x & (S##v)splat_##T(-0.0); }            \
     INLINE T##v abs_##T(T##v x) { return (T##v)((S##v)x ^ sign_##T(x)); }               \
     INLINE T##v round_##T(T##v x) {                                                     \
         T##v rounded = (T##v)((S##v)(abs_##T(x) + whole - whole) | sign_##T(x));        \
-        return select_##T(less_than_##T(abs_##T(x), splat_##T(whole)), rounded, x);     \
+        rounded = select_##T(less_than_##T(abs_##T(x), splat_##T(whole)), rounded, x);  \
+        return X86_IF_##T(X86_ROUND, x, rounded);                                    \
     }                                                                                   \
     INLINE T##v floor_##T(T##v x) {                                                     \
         T##v nearest = round_##T(x);                                                    \

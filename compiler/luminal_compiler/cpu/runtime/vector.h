@@ -24,7 +24,7 @@ INLINE mask first_lanes(int64_t count) { return (1u << least(greatest(count, 0),
 #define LANEWISE(T, value) ({ T##v v_; EACH_LANE v_[lane] = (value); v_; })
 #define LANES_WHERE(test) ({ mask m_ = 0; EACH_LANE m_ |= (mask)(test) << lane; m_; })
 #define GATHER(T, m, element) ({ T##v v_ = {0}; EACH_LANE if ((m) >> lane & 1) v_[lane] = (element); v_; })
-#define SCATTER(m, element, v) do { EACH_LANE if ((m) >> lane & 1) (element) = (v)[lane]; } while (0)
+#define SCATTER(m, element, v) do { _Pragma("GCC unroll 16") EACH_LANE if ((m) >> lane & 1) (element) = (v)[lane]; } while (0)
 
 #define CONVERT(T, value) __builtin_convertvector(value, T##v)
 
@@ -57,8 +57,15 @@ DEFINE_VECTOR(i64, int64_t) DEFINE_VECTOR(u64, uint64_t)
 DEFINE_VECTOR(f32, float) DEFINE_VECTOR(f64, double)
 typedef i32v boolv;
 
-#define LANE_NUMBERS LANEWISE(i32, lane)
-INLINE boolv spread(mask m) { return (splat_i32(m) & LANEWISE(i32, 1 << lane)) != 0; }
+/* Spelled out, because GCC would fill sixteen lanes in a loop, each time. */
+#if LANES == 4
+#define LANE_NUMBERS ((i32v){0, 1, 2, 3})
+#elif LANES == 8
+#define LANE_NUMBERS ((i32v){0, 1, 2, 3, 4, 5, 6, 7})
+#else
+#define LANE_NUMBERS ((i32v){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})
+#endif
+INLINE boolv spread(mask m) { return (splat_i32(m) & 1 << LANE_NUMBERS) != 0; }
 
 DEFINE_MOVES(i8) DEFINE_MOVES(u8) DEFINE_MOVES(i16) DEFINE_MOVES(u16)
 DEFINE_MOVES(i64) DEFINE_MOVES(u64) DEFINE_MOVES(f64) DEFINE_MOVES(u32)
@@ -96,26 +103,30 @@ INLINE u32v blend(boolv test, u32v yes, u32v no) { return ((u32v)test & yes) | (
 INLINE boolv widen_bool(u8v x) { return CONVERT(i32, x) != 0; }
 INLINE u8v narrow_bool(boolv x) { return CONVERT(u8, x & 1); }
 
-INLINE f32v widen_bf16(u16v x) { return (f32v)(CONVERT(u32, x) << 16); }
 INLINE u16v narrow_bf16(f32v x) {
     u32v bits = (u32v)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
     return CONVERT(u16, blend(x != x, bits | 0x400000, rounded) >> 16);
 }
 
-/* GCC would convert bytes one at a time. */
+/* GCC would convert these in pieces, or even one lane at a time. */
 #if defined(AVX512) || defined(AVX2)
-#define X86_CONVERT(T, instruction, x) ({ T##v r_; __asm__(instruction " %1, %0" : "=v"(r_) : "vm"(x)); r_; })
-#endif
+#define X86_UNARY(T, instruction, x) ({ T##v r_; __asm__(instruction " %1, %0" : "=v"(r_) : "vm"(x)); r_; })
 #ifdef AVX512
-INLINE i32v widen_i8(i8v x) { return X86_CONVERT(i32, "vpmovsxbd", x); }
-INLINE i32v widen_u8(u8v x) { return X86_CONVERT(i32, "vpmovzxbd", x); }
+#define AS_BYTES(x) x
 #else
+#define AS_BYTES(x) ((union { __typeof__(x) bytes; double bits; }){x}).bits /* A type that it keeps in such a register. */
+#endif
+INLINE i32v widen_i8(i8v x) { return X86_UNARY(i32, "vpmovsxbd", AS_BYTES(x)); }
+INLINE i32v widen_u8(u8v x) { return X86_UNARY(i32, "vpmovzxbd", AS_BYTES(x)); }
+INLINE f32v widen_bf16(u16v x) { return (f32v)(X86_UNARY(u32, "vpmovzxwd", x) << 16); }
+#else
+INLINE f32v widen_bf16(u16v x) { return (f32v)(CONVERT(u32, x) << 16); }
 INLINE i32v widen_i8(i8v x) { return CONVERT(i32, CONVERT(i16, x)); }
 INLINE i32v widen_u8(u8v x) { return CONVERT(i32, CONVERT(u16, x)); }
 #endif
 
 #if defined(AVX512) || defined(AVX2)
-INLINE f32v widen_f16(u16v x) { return X86_CONVERT(f32, "vcvtph2ps", x); }
+INLINE f32v widen_f16(u16v x) { return X86_UNARY(f32, "vcvtph2ps", x); }
 INLINE u16v narrow_f16(f32v x) {
     u16v half;
     __asm__("vcvtps2ph $0, %1, %0" : "=v"(half) : "v"(x));
