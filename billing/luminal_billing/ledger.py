@@ -18,9 +18,10 @@ _GROUPINGS: dict[Grouping, ColumnElement[Any]] = {
     "device": receipts.c.device,
     "day": cast(func.date(receipts.c.created_at), Text),
 }
+_FAILED = receipts.c.status == "failed"
 _TOTALS = (
-    func.count().filter(receipts.c.status == "ok").label("requests"),
-    func.count().filter(receipts.c.status == "failed").label("failed_requests"),
+    func.count().filter(~_FAILED).label("requests"),
+    func.count().filter(_FAILED).label("failed_requests"),
     func.sum(receipts.c.execution_ns).label("execution_ns"),
     func.sum(receipts.c.charge_nanousd).label("charge_nanousd"),
 )
@@ -88,7 +89,7 @@ class Ledger:
         if model is not None:
             query = query.where(receipts.c.model == model)
         if failed is not None:
-            query = query.where(receipts.c.status == ("failed" if failed else "ok"))
+            query = query.where(_FAILED if failed else ~_FAILED)
         if before is not None:
             last = self.receipt(scope, before)
             query = query.where(tuple_(*order) < (last.created_at, last.id))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from luminal.client.records import Price, Receipt
-from luminal_billing.shares import Share, charge
+from luminal_billing.shares import Share, Spent, charge
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,25 @@ class Ticket:
             batch_work=sum(share.batch.work for share in shares),
             batch_execution_ns=sum(share.batch.execution_ns for share in shares),
             charge_nanousd=charge(execution_ns, self.price.nanousd_per_second),
+        )
+
+    def generated(self, spent: Spent, *, cancelled: bool = False) -> Receipt:
+        """A caller who hangs up pays for what ran until then."""
+        return self._receipt(
+            status="cancelled" if cancelled else "ok",
+            input_tokens=spent.prompt_tokens,
+            cached_tokens=spent.cached_tokens,
+            output_tokens=spent.completion_tokens,
+            queue_ns=spent.queue_ns,
+            load_ns=spent.load_ns,
+            execution_ns=spent.execution_ns,
+            waived_ns=spent.waived_ns,
+            work=spent.work,
+            batches=spent.steps,
+            batch_size=spent.batch_size,
+            batch_work=spent.batch_work,
+            batch_execution_ns=spent.batch_execution_ns,
+            charge_nanousd=charge(spent.execution_ns, self.price.nanousd_per_second),
         )
 
     def failed(self, error: str) -> Receipt:

@@ -25,9 +25,47 @@ class Share:
     load_ns: int
 
 
+@dataclass(slots=True)
+class Spent:
+    """What one request for generated text has used, over all of its steps."""
+
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    queue_ns: int = 0
+    load_ns: int = 0
+    execution_ns: int = 0
+    waived_ns: int = 0
+    work: int = 0
+    steps: int = 0
+    batch_size: int = 0
+    batch_work: int = 0
+    batch_execution_ns: int = 0
+
+
+def share_step(execution_ns: int, requests: Sequence[tuple[Spent, int, int]]) -> None:
+    """Split a step by tokens. Each request comes with its tokens, and how many of them it redid.
+
+    Those were lost when the platform ran out of pages, so their part is waived.
+    """
+    works = [work for _, work, _ in requests]
+    total = sum(works)
+    for (spent, work, redone), share in zip(requests, split(execution_ns, works), strict=True):
+        waived = share * redone // work
+        spent.execution_ns += share - waived
+        spent.waived_ns += waived
+        spent.work += work - redone
+        spent.steps += 1
+        spent.batch_size = max(spent.batch_size, len(requests))
+        spent.batch_work += total
+        spent.batch_execution_ns += execution_ns
+
+
 def split(total: int, weights: Sequence[int]) -> list[int]:
     """Parts in proportion to `weights` that add up to `total`, by largest remainder."""
     assert total >= 0 and weights and min(weights) > 0
+    if len(weights) == 1:
+        return [total]
     whole = sum(weights)
     parts = [total * weight // whole for weight in weights]
     by_remainder = sorted(range(len(weights)), key=lambda i: -(total * weights[i] % whole))

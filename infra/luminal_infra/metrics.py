@@ -30,6 +30,7 @@ split_batches = Counter(
 queued_requests = Gauge(
     "luminal_queued_requests", "Requests waiting for an executor.", ["device"], registry=registry
 )
+streams = Gauge("luminal_streams", "Replies in progress or waiting.", ["device"], registry=registry)
 executors = Gauge("luminal_executors", "Executors in the pool.", ["device"], registry=registry)
 compile_jobs = Counter(
     "luminal_compile_jobs", "Finished compile jobs.", ["device", "state"], registry=registry

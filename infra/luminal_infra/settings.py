@@ -41,6 +41,7 @@ class Settings(BaseSettings):
 
     executor_threads: PositiveInt | None = None
     executor_memory_bytes: PositiveInt | None = None
+    max_cache_bytes: PositiveInt | None = None
     executor_timeout_seconds: PositiveFloat = 300
 
     @field_validator("home", "tls_cert", "tls_key")

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ray
@@ -13,6 +14,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from luminal.client.records import Progress
 from luminal.errors import LuminalError
 from luminal.ir.dtypes import Array
+from luminal_billing.shares import Spent
+from luminal_executors.generation import Request
 from luminal_infra import metrics
 from luminal_infra.errors import UnavailableError
 from luminal_infra.settings import Settings
@@ -21,8 +24,10 @@ from luminal_scheduler.devices import DeviceType
 from luminal_scheduler.dispatcher import Dispatcher
 from luminal_scheduler.graphs import Graphs
 from luminal_scheduler.jobs import Jobs
+from luminal_scheduler.orders import ChatModel
 from luminal_scheduler.queueing import Runnable
 from luminal_scheduler.timing import Timing, measure
+from luminal_scheduler.token_timing import TRIAL_PROMPT_TOKENS, TokenTiming, measure_tokens
 
 # First compiles have lanes of their own, so that going live never waits for someone's search.
 _LANES = {"first compile": 2, "search": 1}
@@ -100,15 +105,27 @@ class Builder:
         assert built is not None
         return built
 
-    async def _try_out(self, job: Job, artifact: str) -> Timing | None:
+    async def _try_out(self, job: Job, artifact: str) -> Timing | TokenTiming | None:
         """These runs queue like the organisation's own, but they get no receipt and are free."""
         graph = await asyncio.to_thread(self._graphs.served, job.org_id, job.graph_id)
+        if job.allotment:
+            model = ChatModel(job.org_id, artifact, job.graph_id, job.allotment.context)
+            return await measure_tokens(graph.limits(job.allotment), partial(self._generate, model))
 
         async def run(inputs: Mapping[str, Array]) -> int:
             answer = await self._dispatcher.run(Runnable(job.org_id, artifact), inputs, {})
             return answer.share.execution_ns
 
         return await measure(graph, run, self._settings)
+
+    async def _generate(self, model: ChatModel, request: Request) -> Spent:
+        stream = self._dispatcher.streams.open(model, [request], prompt_tokens=TRIAL_PROMPT_TOKENS)
+        try:
+            async for _ in stream:
+                pass
+        finally:
+            spent = await stream.close()
+        return spent
 
     async def _recover(self, job: Job, error: BaseException) -> None:
         """A lost worker or executor may be bad luck. Anything else would only happen again."""

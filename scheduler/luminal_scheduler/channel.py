@@ -1,7 +1,7 @@
-"""The short way to an executor: one socket, one batch at a time.
+"""The short way to an executor: a socket for batches, one at a time, and a socket for streams.
 
 A call to a Ray actor takes longer than a small model does. So Ray only carries the invitation,
-with its secret, and batches travel here.
+with its secret, and the work travels here.
 """
 
 import asyncio
@@ -22,6 +22,7 @@ from luminal_scheduler import frames
 from luminal_scheduler.executor import Execution
 
 Run: TypeAlias = Callable[[int, str, Mapping[str, Array]], Execution]
+Hear: TypeAlias = Callable[[bytes, frames.Send], None]
 
 _GREETING_SECONDS = 5.0
 _BUFFER_BYTES = 2**22
@@ -38,21 +39,27 @@ class Invitation:
     secret: bytes = field(repr=False)
 
 
-def listen(host: str, run: Run) -> Invitation:
-    """The executor's end. It answers in threads of its own for as long as the process lives."""
+def listen(host: str, hear: Hear) -> Invitation:
+    """The executor's end. It listens in threads of its own for as long as the process lives."""
     listener = socket.create_server((host, 0))
     invitation = Invitation(host, listener.getsockname()[1], secrets.token_bytes(32))
 
     def accept() -> None:
         while True:
-            guest = (listener.accept()[0], invitation.secret, run)
+            guest = (listener.accept()[0], invitation.secret, hear)
             threading.Thread(target=_attend, args=guest, daemon=True).start()
 
     threading.Thread(target=accept, daemon=True).start()
     return invitation
 
 
-def _attend(connection: socket.socket, secret: bytes, run: Run) -> None:
+def _attend(connection: socket.socket, secret: bytes, hear: Hear) -> None:
+    writing = threading.Lock()
+
+    def send(frame: bytes) -> None:
+        with writing:
+            connection.sendall(frame)
+
     with suppress(OSError), connection, connection.makefile("rb") as stream:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.settimeout(_GREETING_SECONDS)
@@ -63,7 +70,11 @@ def _attend(connection: socket.socket, secret: bytes, run: Run) -> None:
             (length,) = frames.LENGTH.unpack(prefix)
             if len(frame := stream.read(length)) < length:
                 return
-            connection.sendall(_answer(frame, run))
+            hear(frame, send)
+
+
+def answering(run: Run) -> Hear:
+    return lambda frame, send: send(_answer(frame, run))
 
 
 def _answer(frame: bytes, run: Run) -> bytes:
@@ -96,15 +107,21 @@ class Channel:
     def closed(self) -> bool:
         return self._reader.at_eof() or self._writer.is_closing()
 
-    async def run(self, org_id: int, artifact: str, inputs: Mapping[str, Array]) -> Execution:
-        if self.closed:
-            raise ConnectionResetError
-        self._writer.write(frames.encode({"org_id": org_id, "artifact": artifact}, inputs))
+    def send(self, frame: bytes) -> None:
+        """If the executor is gone, the next `receive` says so."""
+        if not self.closed:
+            self._writer.write(frame)
+
+    async def receive(self) -> bytes:
         try:
             (length,) = frames.LENGTH.unpack(await self._reader.readexactly(frames.LENGTH.size))
-            fields, outputs = frames.decode(await self._reader.readexactly(length))
+            return await self._reader.readexactly(length)
         except asyncio.IncompleteReadError:
             raise ConnectionResetError from None
+
+    async def run(self, org_id: int, artifact: str, inputs: Mapping[str, Array]) -> Execution:
+        self.send(frames.encode({"org_id": org_id, "artifact": artifact}, inputs))
+        fields, outputs = frames.decode(await self.receive())
         if "fault" in fields:
             raise _FAULTS.get(fields["fault"], RuntimeError)(fields["message"])
         return Execution(outputs, **fields)

@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from luminal import lmg
-from luminal.client.records import Precision, Progress
+from luminal.client.records import Allotment, Precision, Progress
+from luminal.ir import caches
 from luminal_infra.settings import Settings
 from luminal_scheduler.lease import lease
 from luminal_scheduler.storage import Storage
@@ -30,6 +31,7 @@ class Job:
     device: str
     precision: Precision
     samples: str | None
+    allotment: Allotment | None
     budget: float
     crashes: int
 
@@ -48,6 +50,8 @@ def compile_task(job: Job, settings: Settings) -> Iterator[Progress | Built]:
 
     storage = Storage(settings)
     program = lmg.read(storage.graph_file(job.org_id, job.graph_id)).main
+    if job.allotment:
+        program = caches.resized(program, job.allotment.cache_pages)
     options = compiler.Options(
         device=job.device,
         budget=job.budget,

@@ -4,13 +4,14 @@ import re
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select
 
-from luminal.client.records import NAME_PATTERN, NewDeployment, Progress
+from luminal.client.records import NAME_PATTERN, Allotment, NewDeployment, Progress
 from luminal_infra.database import Database
 from luminal_infra.errors import NotFoundError
 from luminal_infra.schema import compile_jobs, deployments, versions
 from luminal_scheduler.devices import device_type
 from luminal_scheduler.graphs import find_graph
 from luminal_scheduler.timing import Timing
+from luminal_scheduler.token_timing import TokenTiming
 from luminal_scheduler.versions import JobStatus, Version, check_name, plan_deploy
 
 _REFERENCE = re.compile(rf"({NAME_PATTERN})(?:@([1-9][0-9]{{0,8}}))?")
@@ -26,7 +27,9 @@ class Deployments:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def deploy(self, org_id: int, wanted: NewDeployment) -> Version:
+    def deploy(
+        self, org_id: int, wanted: NewDeployment, allotment: Allotment | None = None
+    ) -> Version:
         """Record a version and its compile jobs at once. After this, the deploy cannot be lost."""
         check_name(wanted.name)
         device = device_type(wanted.device).name
@@ -35,7 +38,7 @@ class Deployments:
             graph = find_graph(connection, org_id, wanted.graph)
             history = _load(connection, org_id, named)
             current = next((v for v in reversed(history) if v.state != "failed"), None)
-            plan = plan_deploy(current, wanted, graph, device)
+            plan = plan_deploy(current, wanted, graph, device, allotment)
             if plan.new_version or current is None:
                 claim = self._database.insert_if_absent(deployments)
                 connection.execute(claim.values(org_id=org_id, name=wanted.name))
@@ -48,6 +51,7 @@ class Deployments:
                     device=device,
                     precision=wanted.precision,
                     samples=wanted.samples,
+                    allotment=allotment and allotment.model_dump(),
                 )
                 version_id = connection.execute(statement.returning(versions.c.id)).scalar_one()
             else:
@@ -101,8 +105,9 @@ def _load(connection: Connection, org_id: int, condition: ColumnElement[bool]) -
             device=row.device,
             precision=row.precision,
             samples=row.samples,
+            allotment=row.allotment and Allotment(**row.allotment),
             artifact=row.artifact,
-            timing=row.timing and Timing(**row.timing),
+            timing=row.timing and (TokenTiming if row.allotment else Timing)(**row.timing),
             jobs=_jobs(connection, row.id),
             created_at=row.created_at,
         )

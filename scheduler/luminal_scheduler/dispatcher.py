@@ -18,6 +18,7 @@ from luminal_infra.errors import OverloadedError, UnavailableError
 from luminal_infra.settings import Settings
 from luminal_scheduler.executor import ExecutorLostError
 from luminal_scheduler.queueing import Entry, FairQueue, Runnable
+from luminal_scheduler.streams import Streams
 
 if TYPE_CHECKING:  # Nothing here needs Ray.
     from luminal_scheduler.pool import Pool, RemoteExecutor
@@ -46,6 +47,8 @@ class Dispatcher:
         self._idle: list[RemoteExecutor] = []
         self._busy: dict[RemoteExecutor, asyncio.Task[None]] = {}
         self._futures: dict[Entry, asyncio.Future[Answer]] = {}
+        self.streams = Streams(lambda: (*self._idle, *self._busy), settings)
+        metrics.streams.labels(device).set_function(lambda: len(self.streams))
         metrics.queued_requests.labels(device).set_function(lambda: len(self.queue))
         metrics.executors.labels(device).set_function(lambda: self.executors)
 
@@ -93,6 +96,7 @@ class Dispatcher:
             late = self.queue.expire(time.monotonic_ns() - int(self._patience * 1e9))
             message = f"No {self.device} executor was free within {self._patience:g} s. Retry."
             self._fail(late, UnavailableError(message))
+            self.streams.tend()
             await asyncio.sleep(_TICK_SECONDS)
 
     def _dispatch(self) -> None:

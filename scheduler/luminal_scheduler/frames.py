@@ -2,8 +2,8 @@
 
 import math
 import struct
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 import orjson
@@ -12,6 +12,9 @@ from luminal.ir.dtypes import Array, DType
 
 LENGTH = struct.Struct("<Q")
 """Comes before a frame, and again before its header."""
+
+Send: TypeAlias = Callable[[bytes], None]
+"""Writes a frame to one gateway, from any thread. It raises `OSError` once that is gone."""
 
 _ALIGNMENT = 64
 

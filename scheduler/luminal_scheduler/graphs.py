@@ -9,11 +9,13 @@ from pathlib import Path
 from sqlalchemy import Connection, select
 
 from luminal import lmg
-from luminal.bundle import Bundle
-from luminal.client.records import StoredGraph
-from luminal.errors import UnsupportedError
+from luminal.bundle import TOKENIZER, Bundle, ChatTask
+from luminal.client.records import Allotment, StoredGraph
+from luminal.errors import FormatError, UnsupportedError
 from luminal.ir import dims, independence, signature
 from luminal.ir.batching import Batching
+from luminal_executors import BadInputError
+from luminal_executors.generation import Limits, Vocabulary
 from luminal_infra.database import Database
 from luminal_infra.errors import NotFoundError
 from luminal_infra.schema import graphs
@@ -30,6 +32,11 @@ class ServedGraph:
     batching: Batching | None
     not_batched_because: str | None
 
+    def limits(self, allotment: Allotment) -> Limits:
+        task, paging = self.bundle.task, self.bundle.main.paging
+        assert isinstance(task, ChatTask) and paging is not None
+        return Limits(task.vocabulary, allotment.context, allotment.cache_pages, paging.page_tokens)
+
     def reply_bytes(self, sizes: Mapping[str, int]) -> int:
         return sum(
             math.prod(dims.evaluate(size, sizes) for size in node.shape) * node.dtype.itemsize
@@ -39,6 +46,8 @@ class ServedGraph:
 
 def read_servable(file: Path) -> ServedGraph:
     bundle = lmg.read(file)
+    if isinstance(bundle.task, ChatTask):  # Its state is a cache, and the engine makes its batches.
+        return ServedGraph(bundle, None, None)
     if states := list(bundle.main.states):
         raise UnsupportedError(
             f"The graph keeps state between calls ({', '.join(states)}), but any executor may "
@@ -65,6 +74,12 @@ class Graphs:
 
     def add(self, org_id: int, graph_id: str, file: Path, graph: ServedGraph) -> StoredGraph:
         """The file is stored before its row, so that no row names a missing file."""
+        if isinstance(graph.bundle.task, ChatTask):
+            try:
+                tokenizer = Vocabulary(graph.bundle.assets[TOKENIZER]).tokenizer
+            except BadInputError as fault:
+                raise FormatError(str(fault)) from None
+            self._storage.put_tokenizer(org_id, graph_id, tokenizer)
         self._storage.put_graph(org_id, graph_id, file)
         statement = self._database.insert_if_absent(graphs).values(
             org_id=org_id,

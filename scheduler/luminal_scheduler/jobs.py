@@ -5,11 +5,12 @@ from typing import Any
 
 from sqlalchemy import Update, func, select, update
 
-from luminal.client.records import Progress
+from luminal.client.records import Allotment, Progress
 from luminal_infra.database import Database
 from luminal_infra.schema import compile_jobs, deployments, now, versions
 from luminal_scheduler.compile_task import Built, Job
 from luminal_scheduler.timing import Timing
+from luminal_scheduler.token_timing import TokenTiming
 from luminal_scheduler.versions import UNFINISHED
 
 
@@ -30,6 +31,7 @@ class Jobs:
             select(job.id, job.version_id, job.budget, job.crashes)
             .add_columns(version.deployment_id, version.number, version.org_id)
             .add_columns(version.graph_id, version.device, version.precision, version.samples)
+            .add_columns(version.allotment)
             .join(versions)
             .where(job.state == "queued", version.device == device, kind)
             .order_by(job.id)
@@ -38,7 +40,8 @@ class Jobs:
         with self._database.write() as connection:
             if (row := connection.execute(query).mappings().first()) is None:
                 return None
-            claimed = Job(**row)
+            allotment = row["allotment"] and Allotment(**row["allotment"])
+            claimed = Job(**{**row, "allotment": allotment})
             connection.execute(_set(claimed, state="running"))
             return claimed
 
@@ -48,7 +51,7 @@ class Jobs:
     def retry(self, job: Job) -> None:
         self._execute(_set(job, state="queued", progress=None, crashes=job.crashes + 1))
 
-    def succeed(self, job: Job, built: Built, timing: Timing | None) -> None:
+    def succeed(self, job: Job, built: Built, timing: Timing | TokenTiming | None) -> None:
         """Swap the artifact in, and make the version live unless a newer one already is."""
         self._execute(
             _set(job, state="succeeded", progress=None, finished_at=now(), **asdict(built)),

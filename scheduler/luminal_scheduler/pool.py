@@ -1,7 +1,7 @@
 """A Ray Serve deployment of executors.
 
 Serve starts the replicas, checks them and replaces them. Batches do not pass through its router,
-which is slow and could not choose where a model is loaded: each replica opens a channel.
+which is slow and could not choose where a model is loaded: each replica opens channels.
 """
 
 import asyncio
@@ -16,9 +16,10 @@ from ray.serve.exceptions import DeploymentUnavailableError
 
 from luminal.ir.dtypes import Array
 from luminal_infra.settings import Settings
-from luminal_scheduler.channel import Channel, Invitation, listen
+from luminal_scheduler.channel import Channel, Invitation, answering, listen
 from luminal_scheduler.devices import DeviceType
 from luminal_scheduler.executor import Execution, Executor, ExecutorLostError
+from luminal_scheduler.orders import ORDERS
 
 _ROLL_CALL_SECONDS = 2.0
 
@@ -26,36 +27,43 @@ _ROLL_CALL_SECONDS = 2.0
 class Replica:
     def __init__(self, device: str, settings: Settings) -> None:
         host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
-        self._invitation = listen(host, Executor(device, settings).run)
+        executor = Executor(device, settings)
+        self._batches = listen(host, answering(executor.run))
+        self._streams = listen(host, lambda frame, send: executor.obey(ORDERS.decode(frame), send))
 
-    async def introduce(self) -> tuple[str, Any, Invitation]:
+    async def introduce(self) -> tuple[str, Any, Invitation, Invitation]:
         context = ray.get_runtime_context()
-        return str(context.get_actor_id()), context.current_actor, self._invitation
+        return str(context.get_actor_id()), context.current_actor, self._batches, self._streams
 
 
 @dataclass(frozen=True, eq=False)
 class RemoteExecutor:
     id: str
     actor: Any
-    channel: Channel
+    batches: Channel
+    streams: Channel
     timeout: float
 
     async def run(self, org_id: int, artifact: str, inputs: Mapping[str, Array]) -> Execution:
         try:
             async with asyncio.timeout(self.timeout):
-                return await self.channel.run(org_id, artifact, inputs)
+                return await self.batches.run(org_id, artifact, inputs)
         except TimeoutError:
-            ray.kill(self.actor)
+            self.kill()
             raise ExecutorLostError(f"The model ran for over {self.timeout:g} s.") from None
         except OSError:
             raise ExecutorLostError("The executor died while it ran this request.") from None
 
     @property
     def gone(self) -> bool:
-        return self.channel.closed
+        return self.batches.closed or self.streams.closed
+
+    def kill(self) -> None:
+        ray.kill(self.actor)
 
     def dismiss(self) -> None:
-        self.channel.close()
+        self.batches.close()
+        self.streams.close()
 
 
 class Pool:
@@ -83,9 +91,9 @@ class Pool:
             answers = await self._handle.broadcast("introduce").results_async(
                 timeout_s=_ROLL_CALL_SECONDS, return_exceptions=True
             )
-            for name, actor, invitation in (a for a in answers if isinstance(a, tuple)):
+            for name, actor, *invitations in (a for a in answers if isinstance(a, tuple)):
                 if name not in known:
                     with suppress(OSError):  # It has died since.
-                        channel = await Channel.open(invitation)
-                        found.append(RemoteExecutor(name, actor, channel, self._timeout))
+                        batches, streams = [await Channel.open(each) for each in invitations]
+                        found.append(RemoteExecutor(name, actor, batches, streams, self._timeout))
         return found

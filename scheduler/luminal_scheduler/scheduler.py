@@ -4,10 +4,13 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from luminal.client.records import NewDeployment
+from luminal.client.footprints import footprint
+from luminal.client.records import Allotment, NewDeployment
 from luminal.errors import InputError
 from luminal.ir import signature
 from luminal.ir.dtypes import Array
+from luminal_executors import BadInputError
+from luminal_executors.generation import ContextError, Limits, Request
 from luminal_infra.database import Database
 from luminal_infra.errors import BadRequestError, ConflictError, TooLargeError, UnavailableError
 from luminal_infra.lookup import CachedLookup
@@ -16,13 +19,20 @@ from luminal_scheduler.builder import Builder
 from luminal_scheduler.deployments import Deployments
 from luminal_scheduler.devices import DEVICES
 from luminal_scheduler.dispatcher import Answer, Dispatcher
+from luminal_scheduler.fitting import fit
 from luminal_scheduler.graphs import Graphs, ServedGraph
 from luminal_scheduler.jobs import Jobs
+from luminal_scheduler.orders import ChatModel
 from luminal_scheduler.pool import Pool
 from luminal_scheduler.queueing import Runnable
 from luminal_scheduler.storage import Storage
-from luminal_scheduler.timing import SMALLEST_FULL_BATCH
+from luminal_scheduler.streams import Stream
+from luminal_scheduler.timing import SMALLEST_FULL_BATCH, Timing
+from luminal_scheduler.token_timing import TokenTiming, prompt_tokens
 from luminal_scheduler.versions import Version
+
+# About what the gateway and the executor hold for each.
+_TOKEN_BYTES, _SCORE_BYTES = 16, 200
 
 
 @dataclass(frozen=True)
@@ -70,7 +80,8 @@ class Scheduler:
         if wanted.budget > (most := self._settings.max_budget_seconds):
             raise BadRequestError(f"This platform searches for {most:g} s at most; ask for less.")
         await asyncio.to_thread(self._check_samples, org_id, wanted)
-        version = await asyncio.to_thread(self.deployments.deploy, org_id, wanted)
+        allotment = await asyncio.to_thread(self._allot, org_id, wanted)
+        version = await asyncio.to_thread(self.deployments.deploy, org_id, wanted, allotment)
         self._builders[version.device].wake()
         return version
 
@@ -79,19 +90,59 @@ class Scheduler:
 
     async def run(self, model: Model, parts: Sequence[Mapping[str, Array]]) -> list[Answer]:
         """Run a request. Its parts queue one after another, so a large one blocks nobody."""
+        if (version := model.version).allotment:
+            raise BadRequestError(
+                f"{version.name} is a chat model, which takes no tensors. Use {version.route}."
+            )
         sizes = [signature.bind(model.graph.bundle.main, inputs) for inputs in parts]
         replies = list(map(model.graph.reply_bytes, sizes))
-        if sum(replies) > (most := self._settings.max_reply_bytes):
-            raise TooLargeError(
-                f"The outputs would take {sum(replies):,} bytes, and the limit is {most:,}. "
-                "Send smaller inputs."
-            )
+        self._check_reply(sum(replies), "Send smaller inputs.")
         dispatcher = self.dispatchers[model.version.device]
         dispatcher.admit(model.version.org_id)
         return [
             await dispatcher.run(model.runnable, *part)
             for part in zip(parts, sizes, replies, strict=True)
         ]
+
+    def generate(self, model: Model, requests: Sequence[Request], *, live: bool = True) -> Stream:
+        """Reply to some prompts. A stream that is not `live` has them only at its end."""
+        version = model.version
+        if version.allotment is None:
+            raise BadRequestError(f"{version.name} does not generate text. Use {version.route}.")
+        limits = model.graph.limits(version.allotment)
+        try:
+            for request in requests:
+                limits.check(request)
+        except BadInputError as error:
+            code = "context_length_exceeded" if isinstance(error, ContextError) else None
+            raise BadRequestError(str(error), code=code) from None
+        nbytes = sum(_largest_reply(request, limits) for request in requests)
+        self._check_reply(nbytes, "Ask for fewer choices, tokens or logprobs.")
+        streams = self.dispatchers[version.device].streams
+        streams.admit(version.org_id)
+        timing = version.timing if isinstance(version.timing, TokenTiming) else None
+        return streams.open(
+            ChatModel(version.org_id, model.runnable.artifact, version.graph.id, limits.context),
+            requests,
+            prompt_tokens=prompt_tokens(timing, self._settings),
+            live=live,
+            nbytes=nbytes,
+        )
+
+    def end_streams(self) -> None:
+        """For a platform that is stopping. Their callers are told so, and pay nothing."""
+        for dispatcher in self.dispatchers.values():
+            dispatcher.streams.end_all(UnavailableError("The platform is stopping. Retry."))
+
+    def _check_reply(self, nbytes: int, fix: str) -> None:
+        if nbytes > (most := self._settings.max_reply_bytes):
+            raise TooLargeError(
+                f"The outputs would take {nbytes:,} bytes, and the limit is {most:,}. {fix}"
+            )
+
+    def _allot(self, org_id: int, wanted: NewDeployment) -> Allotment | None:
+        graph = self.graphs.served(org_id, self.graphs.get(org_id, wanted.graph).id)
+        return fit(footprint(graph.bundle, wanted.precision), wanted.max_context, self._settings)
 
     def _check_samples(self, org_id: int, wanted: NewDeployment) -> None:
         if wanted.samples is None:
@@ -117,5 +168,14 @@ class Scheduler:
                 f"{reference} is still compiling. Retry.", code="model_not_ready"
             )
         graph = self.graphs.served(org_id, version.graph.id)
-        batch_work = version.timing.batch_work if version.timing else SMALLEST_FULL_BATCH
+        timing = version.timing
+        batch_work = timing.batch_work if isinstance(timing, Timing) else SMALLEST_FULL_BATCH
         return Model(version, graph, Runnable(org_id, version.artifact, graph.batching, batch_work))
+
+
+def _largest_reply(request: Request, limits: Limits) -> int:
+    """In bytes, if nobody reads any of it until its end."""
+    prompt, reply = len(request.prompt), limits.reply_tokens(request)
+    scored = prompt * request.prompt_logprobs + reply * (request.logprobs is not None)
+    scores = scored * (1 + (request.logprobs or 0))
+    return request.n * ((prompt + reply) * _TOKEN_BYTES + scores * _SCORE_BYTES)

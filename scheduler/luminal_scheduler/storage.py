@@ -32,6 +32,13 @@ class Storage:
     def graph_file(self, org_id: int, graph_id: str) -> Path:
         return self._cached(f"{org_id}/graphs/{graph_id}.lmg")
 
+    def put_tokenizer(self, org_id: int, graph_id: str, tokenizer: bytes) -> None:
+        """Apart from its graph, which an executor has no other use for."""
+        self._put_bytes(f"{org_id}/tokenizers/{graph_id}.json", tokenizer)
+
+    def tokenizer(self, org_id: int, graph_id: str) -> bytes:
+        return self._cached(f"{org_id}/tokenizers/{graph_id}.json").read_bytes()
+
     def put_samples(self, org_id: int, samples_id: str, file: Path) -> None:
         self._store.put(f"{org_id}/samples/{samples_id}", file)
 
@@ -46,10 +53,8 @@ class Storage:
         for name, digest in artifact.files.items():
             if not self._store.has(key := f"{org_id}/blobs/{digest}"):
                 self._store.put(key, folder / name)
-        with self.scratch() as scratch:
-            listing = Path(scratch) / "listing.json"
-            listing.write_text(json.dumps(dict(artifact.files)))
-            self._store.put(f"{org_id}/artifacts/{artifact.id}.json", listing)
+        listing = json.dumps(dict(artifact.files)).encode()
+        self._put_bytes(f"{org_id}/artifacts/{artifact.id}.json", listing)
         return artifact.id
 
     def artifact(self, org_id: int, artifact_id: str) -> Artifact:
@@ -59,6 +64,11 @@ class Storage:
             if not (folder / name).exists():
                 self._store.get(f"{org_id}/blobs/{digest}", folder / name)
         return Artifact.open(folder)
+
+    def _put_bytes(self, key: str, content: bytes) -> None:
+        with self.scratch() as scratch:
+            (file := Path(scratch) / "content").write_bytes(content)
+            self._store.put(key, file)
 
     def _cached(self, key: str) -> Path:
         if not (file := self._cache / key).exists():

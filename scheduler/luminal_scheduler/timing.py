@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from statistics import median_low
 
 from luminal.errors import InputError, ShapeError
@@ -49,13 +50,13 @@ async def measure(graph: ServedGraph, run: Run, settings: Settings) -> Timing | 
             return None
         inputs = await asyncio.to_thread(samples.sample_inputs, program, sizes)
         await run(inputs)  # This loads the artifact, and warms the caches.
-        alone_ns = await _median(run, inputs)
+        alone_ns = await median(partial(run, inputs))
         if batching is None:
             return Timing(sizes, alone_ns, 1, 1, alone_ns)
         count = min(full_batch_size(alone_ns, settings), room)
         while count > 1 and not batching.fits([sizes] * count):
             count -= 1
-        batch_ns = await _median(run, batching.merge([inputs] * count))
+        batch_ns = await median(partial(run, batching.merge([inputs] * count)))
     except (InputError, ShapeError):
         return None
     return Timing(sizes, alone_ns, count, count * batching.work(sizes), batch_ns)
@@ -70,8 +71,9 @@ def _typical(program: Program, graph: ServedGraph) -> dict[str, int]:
     return wanted
 
 
-async def _median(run: Run, inputs: Mapping[str, Array]) -> int:
-    times = [await run(inputs)]
+async def median(run: Callable[[], Awaitable[int]]) -> int:
+    """Of the times that `run` gives. What is slow runs only once."""
+    times = [await run()]
     while sum(times) < _ENOUGH_NS and len(times) < _MOST_RUNS:
-        times.append(await run(inputs))
+        times.append(await run())
     return median_low(times)

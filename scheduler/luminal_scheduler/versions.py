@@ -6,6 +6,7 @@ from datetime import datetime
 
 from luminal.client.records import (
     NAME_PATTERN,
+    Allotment,
     NewDeployment,
     Precision,
     Progress,
@@ -15,6 +16,7 @@ from luminal.client.records import (
 )
 from luminal_infra.errors import BadRequestError, ConflictError
 from luminal_scheduler.timing import Timing
+from luminal_scheduler.token_timing import TokenTiming
 
 UNFINISHED = ("queued", "running")
 
@@ -40,10 +42,19 @@ class Version:
     device: str
     precision: Precision
     samples: str | None
+    allotment: Allotment | None
     artifact: str | None
-    timing: Timing | None
+    timing: Timing | TokenTiming | None
     jobs: tuple[JobStatus, ...]
     created_at: datetime
+
+    @property
+    def recipe(self) -> object:
+        return self.graph.id, self.device, self.precision, self.samples, self.allotment
+
+    @property
+    def context(self) -> int | None:
+        return self.allotment.context if self.allotment else None
 
     @property
     def state(self) -> State:
@@ -61,7 +72,9 @@ class Version:
 
     @property
     def route(self) -> str:
-        """Where it is meant to be called. Any model also takes raw tensors."""
+        """Where it is meant to be called. Any but a chat model also takes raw tensors."""
+        if self.graph.task == "chat":
+            return "/v1/chat/completions"
         if self.graph.task == "embedding":
             return "/v1/embeddings"
         if self.graph.task == "classification":
@@ -82,14 +95,18 @@ class Plan:
 
 
 def plan_deploy(
-    current: Version | None, wanted: NewDeployment, graph: StoredGraph, device: str
+    current: Version | None,
+    wanted: NewDeployment,
+    graph: StoredGraph,
+    device: str,
+    allotment: Allotment | None,
 ) -> Plan:
     """`current` is the name's newest version that has not failed."""
     search = (wanted.budget,) if wanted.budget else ()
     if current is None:
         return Plan(True, (0, *search))
-    recipe = (graph.id, device, wanted.precision, wanted.samples)
-    if (current.graph.id, current.device, current.precision, current.samples) == recipe:
+    recipe = (graph.id, device, wanted.precision, wanted.samples, allotment)
+    if current.recipe == recipe:
         promised = max(job.budget for job in current.jobs if job.state != "failed")
         return Plan(False, search if wanted.budget > promised else ())
     if not wanted.replace and _contract(current.graph) != _contract(graph):

@@ -6,7 +6,7 @@ import pytest
 
 from luminal.errors import InputError
 from luminal.ir.dtypes import DType
-from luminal_scheduler.channel import Channel, listen
+from luminal_scheduler.channel import Channel, answering, listen
 from luminal_scheduler.executor import Execution
 
 FAULTS = {"bad input": InputError("Index 9."), "bug": KeyError("oops")}
@@ -20,7 +20,7 @@ def echo(org_id, artifact, inputs):
 
 @pytest.fixture(scope="module")
 def invitation():
-    return listen("127.0.0.1", echo)
+    return listen("127.0.0.1", answering(echo))
 
 
 def call(invitation, *batches):

@@ -10,14 +10,18 @@ from fastapi import APIRouter, Request
 
 from luminal.bundle import TextTask
 from luminal.client.records import (
+    Allotment,
     Deployment,
     Explanation,
+    Fit,
     NewDeployment,
     Price,
     Quote,
     Rate,
     StoredGraph,
     StoredSamples,
+    TokenQuote,
+    TokenRate,
 )
 from luminal.client.samples import read_samples
 from luminal_billing.shares import charge
@@ -25,14 +29,25 @@ from luminal_compiler import explain
 from luminal_gateway import texts
 from luminal_gateway.services import Services, TheCaller, TheServices
 from luminal_infra.errors import BadRequestError, UnavailableError
+from luminal_scheduler.devices import device_type
+from luminal_scheduler.fitting import fit
 from luminal_scheduler.graphs import read_servable
 from luminal_scheduler.scheduler import Model
 from luminal_scheduler.timing import Timing
+from luminal_scheduler.token_timing import TokenTiming
 from luminal_scheduler.versions import Version
 
 router = APIRouter(prefix="/api", tags=["Deployments"])
 
 _FILE = {"content": {"application/octet-stream": {"schema": {"type": "string"}}}}
+
+
+@router.post("/fit")
+def check_fit(wanted: Fit, services: TheServices, caller: TheCaller) -> Allotment | None:
+    """Ask before an upload: refuses a model that cannot fit, and gives a chat model's cache."""
+    caller.require("deploy")
+    device_type(wanted.device)
+    return fit(wanted.footprint, wanted.max_context, services.settings)
 
 
 @router.post("/graphs", openapi_extra={"requestBody": _FILE})
@@ -138,6 +153,7 @@ def _view(version: Version, url: str, price: Price) -> Deployment:
         live=version.live,
         artifact=version.artifact,
         budget=version.budget,
+        allotment=version.allotment,
         quote=_quote(version.timing, price) if version.timing else None,
         progress=version.progress,
         error=version.error,
@@ -146,7 +162,10 @@ def _view(version: Version, url: str, price: Price) -> Deployment:
     )
 
 
-def _quote(timing: Timing, price: Price) -> Quote:
+def _quote(timing: Timing | TokenTiming, price: Price) -> Quote | TokenQuote:
+    if isinstance(timing, TokenTiming):
+        return _token_quote(timing, price)
+
     def rate(size: int, batch_ns: int) -> Rate:
         share = batch_ns // size
         cost = charge(share, price.nanousd_per_second)
@@ -154,3 +173,13 @@ def _quote(timing: Timing, price: Price) -> Quote:
 
     batched = rate(timing.batch_size, timing.batch_ns) if timing.batch_size > 1 else None
     return Quote(sizes=timing.sizes, alone=rate(1, timing.alone_ns), batched=batched)
+
+
+def _token_quote(timing: TokenTiming, price: Price) -> TokenQuote:
+    def rate(size: int, token_ns: int) -> TokenRate:
+        cost = charge(token_ns * 10**6, price.nanousd_per_second)
+        return TokenRate(batch_size=size, execution_ns=token_ns, nanousd_per_million_tokens=cost)
+
+    batched = rate(timing.streams, timing.batched_ns) if timing.streams > 1 else None
+    alone = rate(1, timing.alone_ns)
+    return TokenQuote(input=rate(1, timing.prompt_ns), alone=alone, batched=batched)

@@ -155,9 +155,17 @@ def _show_receipt(r: "Receipt") -> None:
         "Request": f"{r.id} at {r.created_at:%Y-%m-%d %H:%M:%S} UTC",
         "Model": f"{r.model}@{r.version} on {r.device}, artifact {r.artifact[:16]}",
         "Status": f"{r.status}: {r.error}" if r.error else r.status,
+        "Tokens": _tokens(r),
         "Queue": f"{duration(r.queue_ns)} (free)",
         "Load": f"{duration(r.load_ns)} (free)",
         "Execution": f"{duration(r.execution_ns)} ({share}, batch of {r.batch_size})",
+        "Recomputed": r.waived_ns and f"{duration(r.waived_ns)} (free)",
         "Charge": f"{dollars(r.charge_nanousd)} ({rate})",
     }
-    show_table((), facts.items())
+    show_table((), ((label, fact) for label, fact in facts.items() if fact))
+
+
+def _tokens(r: "Receipt") -> str | None:
+    if r.output_tokens is None:
+        return None if r.input_tokens is None else f"{r.input_tokens} in"
+    return f"{r.input_tokens} in ({r.cached_tokens} of them cached), {r.output_tokens} out"

@@ -16,6 +16,7 @@ from luminal.cli.options import (
     PrecisionChoice,
     Samples,
     Source,
+    Weights,
     read_samples,
     seconds,
 )
@@ -41,6 +42,15 @@ def deploy(
     budget: Budget = "60s",
     precision: Precision = PrecisionChoice.EXACT,
     sample: Samples = None,
+    weights: Weights = None,
+    max_context: Annotated[
+        int | None,
+        typer.Option(
+            min=2,
+            metavar="TOKENS",
+            help="A chat model's longest prompt and reply. [default: its own, up to 8192]",
+        ),
+    ] = None,
     wait: Annotated[Wait, typer.Option(help="When to return.")] = Wait.OPTIMIZED,
     replace: Annotated[
         bool, typer.Option("--replace", help="Allow another task or signature under this name.")
@@ -64,6 +74,8 @@ def deploy(
                 budget=search_seconds,
                 precision=precision.value,
                 samples=samples,
+                weights=weights,
+                max_context=max_context,
                 replace=replace,
                 wait=wait.value,
                 progress=lambda step: report(step.stage, step.fraction, step.detail),

@@ -30,7 +30,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Source = Annotated[
     str,
     typer.Argument(
-        metavar="SOURCE", help="A .lmg, .onnx or .pt2 file, a model folder or hf:ORG/NAME[@REV]."
+        metavar="SOURCE",
+        help="A .lmg, .gguf, .onnx or .pt2 file, a model folder or hf:ORG/NAME[@REV].",
     ),
 ]
 Budget = Annotated[
@@ -38,6 +39,9 @@ Budget = Annotated[
 ]
 Precision = Annotated[
     PrecisionChoice, typer.Option(help="fast lets the search try narrower arithmetic.")
+]
+Weights = Annotated[
+    str | None, typer.Option(metavar="f32|bf16|f16|q8|q4", help="[default: as stored]")
 ]
 Org = Annotated[str | None, typer.Option(help="Another organisation, for the operator.")]
 Html = Annotated[bool, typer.Option("--html", help="Print a self-contained web page.")]

@@ -5,7 +5,7 @@ import math
 import shlex
 
 from luminal.cli.output import dollars, duration, show, show_table
-from luminal.client.records import Deployment, Quote, Rate, TensorSpec
+from luminal.client.records import Deployment, Quote, Rate, TensorSpec, TokenQuote, TokenRate
 from luminal.client.tensors import DATATYPES
 from luminal.ir.dtypes import DType
 
@@ -17,6 +17,10 @@ _STATES = {
 }
 _SAMPLE_TEXTS: dict[str, dict[str, object]] = {
     "embeddings": {"input": "Hello world"},
+    "completions": {
+        "messages": [{"role": "user", "content": "What is gravity?"}],
+        "max_tokens": 64,
+    },
     "classify": {"input": "What a fine day"},
     "rerank": {"query": "Where is Paris?", "documents": ["Cats purr.", "Paris is in France."]},
 }
@@ -24,11 +28,13 @@ _MOST_VALUES_TO_PASTE = 64
 
 
 def show_deployment(deployment: Deployment) -> None:
-    graph = deployment.graph
+    graph, allotment = deployment.graph, deployment.allotment
     schedule = f"searched for {deployment.budget:g} s" if deployment.budget else "default schedule"
     facts = {
         "URL": deployment.url,
-        "Signature": graph.signature,
+        "Signature": None if allotment else graph.signature,
+        "Context": allotment
+        and f"{allotment.context:,} tokens, in a cache of {allotment.cache_tokens:,}",
         "Device": f"{deployment.device}, {deployment.precision} precision",
         "Artifact": deployment.artifact and f"{deployment.artifact[:16]}, {schedule}",
         "Not batched": graph.not_batched_because,
@@ -41,7 +47,10 @@ def show_deployment(deployment: Deployment) -> None:
         show(f'\nTry it:\n\n  eval "$(luminal env)"\n  {_sample_call(deployment)}')
 
 
-def _prices(quote: Quote) -> dict[str, str]:
+def _prices(quote: Quote | TokenQuote) -> dict[str, str]:
+    if isinstance(quote, TokenQuote):
+        return _token_prices(quote)
+
     def wording(rate: Rate) -> str:
         cost = dollars(rate.charge_nanousd * 1000)
         return f"{cost} per 1,000 requests ({duration(rate.execution_ns)} each)"
@@ -55,10 +64,21 @@ def _prices(quote: Quote) -> dict[str, str]:
     return prices
 
 
+def _token_prices(quote: TokenQuote) -> dict[str, str]:
+    def wording(rate: TokenRate) -> str:
+        cost = dollars(round(rate.nanousd_per_million_tokens, -5))
+        return f"{cost} per million tokens ({1e9 / max(rate.execution_ns, 1):,.0f} tokens/s)"
+
+    prices = {"Input": wording(quote.input), "Output alone": wording(quote.alone)}
+    if quote.batched:
+        prices[f"Output in {quote.batched.batch_size} streams"] = wording(quote.batched)
+    return prices
+
+
 def _sample_call(deployment: Deployment) -> str:
     if texts := _SAMPLE_TEXTS.get(deployment.url.rpartition("/")[2]):
         return _curl(deployment.url, {"model": deployment.name, **texts})
-    sizes = deployment.quote.sizes if deployment.quote else {}
+    sizes = deployment.quote.sizes if isinstance(deployment.quote, Quote) else {}
     specs = deployment.graph.signature.inputs
     shapes = [[sizes.get(n, 1) if isinstance(n, str) else n for n in s.shape] for s in specs]
     if sum(map(math.prod, shapes)) <= _MOST_VALUES_TO_PASTE:

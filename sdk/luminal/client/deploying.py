@@ -18,10 +18,11 @@ from luminal.client import operations
 from luminal.client import records as r
 from luminal.client.samples import write_samples
 from luminal.client.steps import ApiError, Call, Steps, blocking, fetch, parse, send
-from luminal.errors import CompileError, InputError, UnsupportedError
+from luminal.errors import CompileError, FormatError, InputError, UnsupportedError
 
 if TYPE_CHECKING:
     from luminal import Graph
+    from luminal.bundle import Bundle
 
 Wait: TypeAlias = Literal["optimized", "live", "none"]
 Report: TypeAlias = Callable[[r.Progress], object]
@@ -38,19 +39,25 @@ def deploy(
     budget: float = 60,
     precision: r.Precision = "exact",
     samples: Sequence[Mapping[str, ArrayLike]] = (),
+    weights: str | None = None,
+    max_context: int | None = None,
     replace: bool = False,
     wait: Wait = "optimized",
     progress: Report | None = None,
 ) -> Steps[r.Deployment]:
     """Deploy a graph, or anything that `luminal.load` takes. A repeat changes nothing.
 
-    `samples` are real inputs, on which the precision "fast" judges its error.
+    `samples` are real inputs, on which the precision "fast" judges its error. `max_context` is a
+    chat model's longest prompt and reply together, and so bounds its cache. `weights` is as for
+    `luminal.load`.
     """
     if wait not in get_args(Wait):
         raise InputError(f"Cannot wait for {wait!r}; use one of {', '.join(get_args(Wait))}.")
     report = progress or (lambda _: None)
     options = {"device": device, "budget": budget, "precision": precision, "replace": replace}
-    wanted = operations.order(r.NewDeployment, name="", graph="", **options)
+    wanted = operations.order(
+        r.NewDeployment, name="", graph="", max_context=max_context, **options
+    )
     # A bad login or device should show before a long export and upload, not after.
     offered = [pool.device for pool in (yield from operations.status()).pools]
     if device not in (None, *offered):
@@ -58,7 +65,7 @@ def deploy(
             f"This platform has no device {device!r}; use one of: {', '.join(offered)}."
         )
     with tempfile.TemporaryDirectory(prefix="luminal-") as scratch:
-        file = yield from blocking(partial(_as_file, source, Path(scratch), report))
+        file = yield from _export(source, weights, wanted, Path(scratch), report)
         graph = yield from _upload(file, report)
         samples_id = (yield from _upload_samples(samples, Path(scratch))) if samples else None
     name = _default_name(graph, source) if name is None else name
@@ -80,18 +87,48 @@ def deploy(
     return deployment
 
 
-def _as_file(source: str | os.PathLike[str] | Graph, scratch: Path, report: Report) -> Path:
+def _export(
+    source: str | os.PathLike[str] | Graph,
+    weights: str | None,
+    wanted: r.NewDeployment,
+    scratch: Path,
+    report: Report,
+) -> Steps[Path]:
+    """A file to upload, of a model that fits the device."""
     from luminal import lmg, sources
 
     if not isinstance(source, str | os.PathLike):
-        bundle = source.bundle()
-    elif (path := Path(source)).suffix == ".lmg" and path.is_file():
+        if weights is not None:
+            raise InputError("A graph's weights are chosen as it is loaded; pass them to lm.load.")
+        bundle = yield from blocking(source.bundle)
+    elif (path := Path(source)).suffix == ".lmg" and path.is_file() and weights is None:
+        if stored := (yield from blocking(partial(_read_if_known, path))):
+            yield from _check_fit(stored, wanted)
         return path
     else:
         report(r.Progress(stage="export", fraction=0, detail=os.fspath(source)))
-        bundle = sources.load_bundle(os.fspath(source))
-    lmg.write(bundle, scratch / "graph.lmg")
+        load = partial(sources.load_bundle, os.fspath(source), weights, scratch=scratch)
+        bundle = yield from blocking(load)
+    yield from _check_fit(bundle, wanted)
+    yield partial(lmg.write, bundle, scratch / "graph.lmg")
     return scratch / "graph.lmg"
+
+
+def _read_if_known(file: Path) -> Bundle | None:
+    from luminal import lmg
+
+    try:
+        return lmg.read(file)
+    except FormatError:  # The platform is the judge of a file: it may know a newer format.
+        return None
+
+
+def _check_fit(bundle: Bundle, wanted: r.NewDeployment) -> Steps[object]:
+    from luminal.client.footprints import footprint
+
+    needs = footprint(bundle, wanted.precision)
+    fit = r.Fit(footprint=needs, device=wanted.device, max_context=wanted.max_context)
+    return fetch(object, "POST", "/api/fit", fit)
 
 
 def _upload(file: Path, report: Report) -> Steps[r.StoredGraph]:

@@ -9,6 +9,9 @@ Role: TypeAlias = Literal["inference", "deploy", "admin", "operator"]
 Precision: TypeAlias = Literal["exact", "fast"]
 State: TypeAlias = Literal["compiling", "optimizing", "ready", "failed"]
 Grouping: TypeAlias = Literal["model", "key", "device", "day"]
+MaxContext: TypeAlias = Annotated[
+    int | None, Field(ge=2, le=2**40, description="A chat model's longest prompt and reply.")
+]
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 """The names of models and organisations, which are safe in URLs, shells and file names."""
@@ -98,6 +101,33 @@ class StoredSamples(Record):
     id: str = Field(description="The SHA-256 of the file.")
 
 
+class CacheFootprint(Order):
+    context: int = Field(ge=2, le=2**40, description="The most tokens that the model was made for.")
+    page_tokens: int = Field(ge=1, le=2**40)
+    page_bytes: int = Field(ge=1, le=2**60)
+
+
+class Footprint(Order):
+    weight_bytes: int = Field(ge=0, le=2**60)
+    cache: CacheFootprint | None = Field(default=None, description="For a chat model.")
+
+
+class Fit(Order):
+    """A deploy that is planned."""
+
+    footprint: Footprint
+    device: str | None = None
+    max_context: MaxContext = None
+
+
+class Allotment(Record):
+    """What a chat model gets of its device."""
+
+    context: int = Field(description="The longest prompt and reply together, in tokens.")
+    cache_pages: int
+    cache_tokens: int = Field(description="For all of its streams together.")
+
+
 class NewDeployment(Order):
     name: str
     graph: str
@@ -107,6 +137,7 @@ class NewDeployment(Order):
     samples: str | None = Field(
         None, pattern=r"^[0-9a-f]{64}$", description="An id from POST /api/samples."
     )
+    max_context: MaxContext = None
     replace: bool = False
 
 
@@ -130,6 +161,22 @@ class Quote(Record):
     batched: Rate | None
 
 
+class TokenRate(Record):
+    """What tokens cost when this many requests share each step."""
+
+    batch_size: int
+    execution_ns: int = Field(description="For one token.")
+    nanousd_per_million_tokens: int
+
+
+class TokenQuote(Record):
+    """Measured at a short context. The bill is by time, so tokens of a long one cost more."""
+
+    input: TokenRate
+    alone: TokenRate = Field(description="Of output.")
+    batched: TokenRate | None
+
+
 class Deployment(Record):
     """One version of a named model."""
 
@@ -142,7 +189,8 @@ class Deployment(Record):
     live: bool = Field(description="Whether the bare name reaches this version.")
     artifact: str | None
     budget: float = Field(description="The seconds of search behind the artifact.")
-    quote: Quote | None
+    allotment: Allotment | None = None
+    quote: Quote | TokenQuote | None
     progress: Progress | None
     error: str | None
     graph: StoredGraph
@@ -194,14 +242,17 @@ class Receipt(Record):
     version: int
     device: str
     artifact: str
-    status: Literal["ok", "failed"]
+    status: Literal["ok", "cancelled", "failed"]
     error: str | None = None
     input_tokens: int | None = None
+    cached_tokens: int | None = Field(default=None, description="Input that was not computed.")
+    output_tokens: int | None = None
     queue_ns: int = 0
     load_ns: int = 0
     execution_ns: int = Field(default=0, description="This request's share of its batches' time.")
-    work: int = Field(default=0, description="Its tokens if the model is packed, else its rows.")
-    batches: int = 0
+    waived_ns: int = Field(default=0, description="Computing again after a preemption. Free.")
+    work: int = Field(default=0, description="Its tokens if the model takes text, else its rows.")
+    batches: int = Field(default=0, description="Each step of a generation is a batch.")
     batch_id: str | None = Field(default=None, description="Its last batch.")
     batch_size: int = Field(default=0, description="The requests in its largest batch.")
     batch_work: int = 0
@@ -212,7 +263,7 @@ class Receipt(Record):
 
 
 class Totals(Record):
-    requests: int = Field(description="Those that were answered.")
+    requests: int = Field(description="Those that were answered, wholly or in part.")
     failed_requests: int
     execution_ns: int
     charge_nanousd: int
