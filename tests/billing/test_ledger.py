@@ -7,7 +7,7 @@ from sqlalchemy.exc import IntegrityError
 from luminal_billing.ledger import Ledger, Scope, month_of
 from luminal_billing.prices import PriceList
 from luminal_billing.receipts import Ticket
-from luminal_billing.shares import Batch, Share
+from luminal_billing.shares import Batch, Share, Spent
 from luminal_billing.writer import LedgerWriter
 from luminal_gateway.accounts import Accounts
 from luminal_infra.errors import UnavailableError
@@ -28,9 +28,11 @@ def receipt(database):
     accounts.create_org("acme")
     key, price = accounts.create_key(ORG, "deploy"), PriceList(database).set("cpu", 2_000_000)
 
-    def make(name, microseconds=1, at=MARCH, model="a", error=None):
+    def make(name, microseconds=1, at=MARCH, model="a", error=None, cancelled=False):
         ticket, ns = Ticket(name, key.id, at, model, 1, "artifact", price), microseconds * 1000
         share = Share(Batch("batch", 1, 1, ns), 1, ns, queue_ns=10**9, load_ns=10**9)
+        if cancelled:
+            return ticket.generated(Spent(execution_ns=ns, waived_ns=10**9), cancelled=True)
         return ticket.failed(error) if error else ticket.answered([share])
 
     return make
@@ -49,6 +51,13 @@ def test_usage_covers_its_start_but_not_its_end(ledger, receipt):
     assert (totals.requests, totals.failed_requests, totals.charge_nanousd) == (2, 1, 220)
     assert [(g.name, g.charge_nanousd) for g in groups["model"]] == [("m10", 20), ("m100", 200)]
     assert [group.name for group in groups["day"]] == ["2030-03-01", "2030-03-31"]
+
+
+def test_a_cancelled_request_counts_and_pays_for_what_was_not_waived(ledger, receipt):
+    append(ledger, receipt("r", 7, cancelled=True))
+    totals, _ = ledger.usage(Scope(ORG), MARCH, APRIL)
+    assert (totals.requests, totals.failed_requests, totals.charge_nanousd) == (1, 0, 14)
+    assert [r.status for r in ledger.receipts(Scope(ORG), 9, failed=False)] == ["cancelled"]
 
 
 def test_a_month_is_that_of_utc():

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from luminal_billing.shares import charge, split
+from luminal_billing.shares import Spent, charge, share_step, split
 
 
 @given(st.integers(0, 10**15), st.lists(st.integers(1, 10**6), min_size=1, max_size=40))
@@ -24,3 +24,12 @@ def test_the_largest_remainders_get_what_is_left():
 )
 def test_a_charge_rounds_up_to_a_nano_dollar(ns, nanousd):
     assert charge(ns, 50_000) == nanousd
+
+
+def test_a_step_is_split_by_tokens_and_those_that_were_redone_are_waived():
+    replying, resumed = Spent(), Spent()
+    share_step(1000, [(replying, 1, 0), (resumed, 9, 8)])
+    share_step(70, [(replying, 1, 0)])
+    assert (replying.execution_ns, replying.waived_ns, replying.work) == (170, 0, 2)
+    assert (resumed.execution_ns, resumed.waived_ns, resumed.work) == (100, 800, 1)
+    assert (replying.steps, replying.batch_size, replying.batch_execution_ns) == (2, 2, 1070)
