@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -256,6 +256,7 @@ def tile(axis: Axis) -> Name:
     return Name(f"{axis}_tile", 1, LARGEST_DIM)
 
 
+@lru_cache(maxsize=1 << 14)
 def slope(index: Dim, name: Name) -> Dim | None:
     """How much `index` grows with `name`, if that is the same everywhere."""
     rates: list[Dim] = []
@@ -268,6 +269,7 @@ def slope(index: Dim, name: Name) -> Dim | None:
     return dims.total(rates)
 
 
+@lru_cache(maxsize=1 << 14)
 def lane_slope(index: Dim, axis: Axis, lanes: int) -> Dim | None:
     """The slope of `index` along `axis` within each aligned run of `lanes`."""
     if (whole := slope(index, axis)) is not None:

@@ -96,8 +96,8 @@ class Verifier:
             return None
         raise CompileError(
             f"The compiled code differs from the reference by {error:.3g} of an output's range at "
-            f"the sizes {signature.bind(self.program, calls[0])}, where {self.tolerance:g} is allowed. This is a bug in Luminal; "
-            "please report it with the graph."
+            f"the sizes {signature.bind(self.program, calls[0])}, where {self.tolerance:g} is "
+            "allowed. This is a bug in Luminal; please report it with the graph."
         )
 
     def _calls(self, sizes: Mapping[str, int], seed: int) -> list[Tensors]:

@@ -15,7 +15,7 @@ from luminal_compiler.cpu.prefetches import Prefetches
 from luminal_compiler.cpu.ranges import Cursor
 from luminal_compiler.cpu.values import constant, register
 from luminal_compiler.terms import extent, volume
-from luminal_compiler.tiles import Kind, Reduce, parts
+from luminal_compiler.tiles import Reduce
 
 Totals: TypeAlias = Mapping[tuple[int, int], str]
 """The variable of each accumulator, by its row and its column."""
@@ -73,6 +73,7 @@ class Accumulators:
         unroll = 1 if self.step.nested else schedule.unroll
         with self.cursor.ranges.loops(code, reduce.over, unroll) as body:
             prefetches.print(body, nested=False)
+            prefetches.pages(body, width)
             if self.step.nested:
                 self._nested(body, code, cells, prefetches)
             for cell in cells:
@@ -142,12 +143,10 @@ class Accumulators:
     def _update(self, code: Code, outside: Code, cell: _Cell, reduce: Reduce) -> str:
         step, cursor = self.step, self.cursor
         lanes = cursor.lanes(code, cell.row, cell.column, cell.mask)
-        moving = {*step.depth, *([step.vector, cursor.v] if step.vector in step.over else [])}
+        moving = {*step.depth, *([cursor.v] if cursor.across else [])}
         if all(cursor.ranges.lengths(axis) for axis in step.depth):
-            for part in parts(reduce.operands):
-                if part.op is Kind.LOOKUP and moving.isdisjoint(part.names):
-                    lanes.hoist(part, outside)
-        lanes.outside, lanes.moving = outside, {name for name in moving if name}
+            lanes.hoist(reduce.operands, outside, moving)
+        lanes.outside, lanes.moving = outside, moving
         if step.nested:
             lanes.assume(step.nested, cell.partial)
         operands = [*map(lanes.value, reduce.operands)]

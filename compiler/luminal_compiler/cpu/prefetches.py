@@ -1,19 +1,21 @@
-"""Spread the fetching of a dot's next panel of weights over all the rows that use this one."""
+"""Have a dot ask early for what it will read next: a panel of weights, or pages of a cache."""
 
 from luminal.ir import dims
 from luminal_compiler.cpu.code import Code, integer
 from luminal_compiler.cpu.ranges import Cursor
 from luminal_compiler.terms import extent
 from luminal_compiler.tiles import Value
-from luminal_compiler.tuning.schedule import streamed_weights
+from luminal_compiler.tuning.schedule import paged_loads, streamed_weights
 
 _LINE = 64
+_KEYS_AHEAD = 64
 
 
 class Prefetches:
     def __init__(self, cursor: Cursor, code: Code) -> None:
         """`code` comes before the dot's loops."""
         self._cursor, self._lines = cursor, dict[bool, list[str]]({False: [], True: []})
+        self._outside = code
         for weight in streamed_weights(cursor.step) if cursor.ranges.schedule.prefetch else ():
             self._follow(weight, code)
 
@@ -21,7 +23,20 @@ class Prefetches:
         for line in self._lines[nested]:
             code.line(line)
 
+    def pages(self, code: Code, width: int) -> None:
+        """No CPU can foresee where the next page lies."""
+        cursor, step = self._cursor, self._cursor.step
+        for load in paged_loads(step) if cursor.ranges.schedule.prefetch else ():
+            summed = load.operands[0].names.intersection(step.over)
+            for column in range(0, width, max(_LINE // (cursor.width * load.dtype.itemsize), 1)):
+                lanes = cursor.lanes(code, 0, column if summed else column + width, "ALL")
+                lanes.at = {**lanes.at, **{axis: dims.lift(axis) + _KEYS_AHEAD for axis in summed}}
+                lanes.guessing = True
+                lanes.hoist([load], self._outside, set(step.over))
+                code.line(f"__builtin_prefetch({lanes.place(load)});")
+
     def _follow(self, weight: Value, code: Code) -> None:
+        """The next panel is spread over all the rows that use this one."""
         cursor, step, schedule = self._cursor, self._cursor.step, self._cursor.ranges.schedule
         block, ahead = schedule.blocks[step], code.fresh()
         nested = not weight.names.isdisjoint(step.depth[len(step.over) :])

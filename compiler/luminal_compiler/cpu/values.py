@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from itertools import permutations
 
@@ -51,6 +51,8 @@ class Lanes:
     outside: Code | None = None
     """The code before a reduction's loops, which gets what does not depend on `moving`."""
     moving: Collection[Name] = ()
+    guessing: bool = False
+    """Whether a bad index is no fault, because the place is only to be prefetched."""
     _printed: dict[Value, str] = field(default_factory=dict)
     _lookups: dict[Name, Dim] = field(default_factory=dict)
     _varying: set[Name] = field(default_factory=set)
@@ -64,11 +66,18 @@ class Lanes:
     def assume(self, value: Value, text: str) -> None:
         self._printed[value] = text
 
-    def hoist(self, root: Value, outside: Code) -> None:
-        """Print `root` before the loops, which must run at least once."""
+    def hoist(self, roots: Iterable[Value], outside: Code, moving: Set[Name]) -> None:
+        """Look up before the loops, which must run at least once, what stays the same in them."""
         inside, self.code = self.code, outside
-        self.value(root)
+        for part in parts(roots):
+            if part.op is Kind.LOOKUP and moving.isdisjoint(part.names):
+                self.value(part)
         self.code = inside
+
+    def place(self, load: Value) -> str:
+        for lookup in load.operands:
+            self.value(lookup)
+        return self.address(load, self._dim(load.index))
 
     def store(self, target: Value, value: Value) -> None:
         if (
@@ -156,7 +165,7 @@ class Lanes:
         limit = integer(lookup.index)
         indices = (index for part in parts([lookup]) for index in (part.index, *part.guards))
         if all(self._stride(self._dim(index)) == 0 for index in indices):
-            mask = self._mask(lookup.guards, "ALL")
+            mask = self._mask(lookup.guards, "0" if self.guessing else "ALL")
             text = self.code.define("int64_t", f"checked(call, {index}[0], {limit}, {mask})")
             name = Name(text, 0, lookup.arg.high)
         else:

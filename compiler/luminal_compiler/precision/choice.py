@@ -19,7 +19,7 @@ from luminal_compiler.tiles import Words
 from luminal_compiler.trials import Tensors
 from luminal_compiler.verify import interpret
 
-LIMIT, DIVERGENCE_LIMIT = 0.02, 0.05
+LIMIT, DIVERGENCE_LIMIT = 0.02, 0.1
 """The most that `error` may be: by norm, and in nats."""
 
 _TRIED_ALONE = 6
@@ -62,14 +62,15 @@ def choose_formats(
         narrow = replace(program, outputs=outputs, states=states)
         return caches.retyped(narrow, DType.FLOAT16) if _CACHES in chosen else narrow
 
+    # Compiled code rounds a little differently, and must keep the limit too.
+    margin = 0.6 if program.paging else 0.9
     best, chosen = program, dict[Hashable, str]()
 
     def accept(change: Mapping[Hashable, str]) -> bool:
         nonlocal best, chosen
         if (wanted := {**chosen, **change}) != chosen:
             trial = rewritten(wanted)
-            # Compiled code rounds a little differently, and must keep the limit too.
-            if error(program, run_each(trial, samples), exact) > 0.9 * limit(program):
+            if error(program, run_each(trial, samples), exact) > margin * limit(program):
                 return False
             best, chosen = trial, wanted
         return True

@@ -23,13 +23,10 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
     search = f"{report.trials} schedules timed in {report.search_seconds:.0f} s"
     failed = f", of which {report.failed_trials} crashed or hung" if report.failed_trials else ""
     yield "Search", search + failed if report.budget else "none: the cost model's schedules"
-    if report.error is None:
+    if (error := report.error) is not None:
+        yield "Error", f"{error:.1e} of the outputs' range, against the reference interpreter"
+    elif report.fast is None or not report.fast.formats:
         yield "Error", "not measured: the graph refused every made-up input"
-    else:
-        yield (
-            "Error",
-            f"{report.error:.1e} of the outputs' range, against the reference interpreter",
-        )
     if (fast := report.fast) is None:
         yield "Precision", "exact"
     elif not fast.formats:

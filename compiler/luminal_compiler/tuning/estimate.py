@@ -20,6 +20,7 @@ from luminal_compiler.tuning.schedule import (
     Schedule,
     Space,
     ladder,
+    paged_loads,
     streamed_weights,
 )
 from luminal_executors import host
@@ -65,6 +66,7 @@ class _Costs:
     epilogue: float
     operands: Sequence[_Operand]
     weighted: bool
+    paged: bool
 
 
 class Estimator:
@@ -187,7 +189,7 @@ class Estimator:
             if operand.jumps and not cached:
                 missed += 1 + along * vectors * self._lanes / 32
         cycles = max(rows * vectors / 2, loads / 2, _LATENCY) + 0.04 * (loads + vectors + 3)
-        cycles += 0.4 * missed
+        cycles += 0.4 * missed + self._costs[step].paged * (not schedule.prefetch) * vectors
         cycles *= 1 + 0.003 * (schedule.unroll - 1) + 0.004 * max(rows - 8, 0)
         return cycles + 0.05 * schedule.prefetch
 
@@ -235,9 +237,11 @@ class Estimator:
         for x in step.innermost.operands if step.innermost else ():
             stride = slope(x.index, step.depth[-1]) if step.over else 0
             jumps = not isinstance(stride, int) or abs(stride) > self._lanes
-            operands.append(_Operand(instructions([x], step.vector, self._lanes), x.names, jumps))
+            cost = instructions([x], step.vector, self._lanes)
+            # Codes are unpacked beside the products, by other units of the core.
+            operands.append(_Operand(min(cost, 1.5) if step.nested else cost, x.names, jumps))
         epilogue = instructions([step.value, step.target], step.vector, self._lanes)
-        return _Costs(epilogue, operands, bool(streamed_weights(step)))
+        return _Costs(epilogue, operands, bool(streamed_weights(step)), bool(paged_loads(step)))
 
     def _points(self, step: Step) -> int:
         return math.prod(self._extents[axis] for axis in (*step.axes, *step.depth))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from luminal.ir import dims
 from luminal.ir.ops import Op
 from luminal_compiler.cpu.target import Target
 from luminal_compiler.terms import Axis, Sizes, volume
-from luminal_compiler.tiles import Kernel, Kind, Step, Value, Words, parts
+from luminal_compiler.tiles import Kernel, Kind, Step, Value, Words, lane_slope, parts
 
 Choice: TypeAlias = tuple[int, ...]
 """The number of an option for each knob of a space, in order."""
@@ -17,7 +18,7 @@ Choice: TypeAlias = tuple[int, ...]
 _TILE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1024, 4096)
 _ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16)
 _CUTS = (2, 4, 8)
-_LONG_BODY = 12
+_LONG_BODY, _MOST_LANES = 12, 16
 _SPARE: dict[Words | None, int] = {Words.INT16: 2, Words.INT7: 2, Words.SIGNED: 2}
 """Registers for what one product needs on its way, where that is more than one."""
 
@@ -75,7 +76,8 @@ class Space:
             self.knobs[f"tile {axis}"] = (*counts, *(-n for n in _CUTS if 2 * n <= limit))
         self.knobs["swap"] = (0, 1) if len(kernel.grid) > 1 and dots else (0,)
         self.knobs["rows outside"] = (0, 1) if dots else (0,)
-        self.knobs["prefetch"] = (0, 1, 2, 4) if any(map(streamed_weights, dots)) else (0,)
+        asks = (0, 1) if any(map(paged_loads, dots)) else (0,)
+        self.knobs["prefetch"] = (0, 1, 2, 4) if any(map(streamed_weights, dots)) else asks
         self.knobs["unroll"] = (1, 2, 4) if dots else (1,)
         self.knobs["direct"] = (0, 1) if dots else (0,)
         self.knobs["shared work"] = (1 << 12, 1 << 15)
@@ -145,6 +147,20 @@ def streamed_weights(step: Step) -> list[Value]:
     loads = (part for part in parts(step.reduce.operands) if part.op is Kind.LOAD)
     plain = (load for load in loads if load.arg.constant and not load.operands)
     return [x for x in plain if step.vector in x.names and step.rows not in x.names]
+
+
+def paged_loads(step: Step) -> list[Value]:
+    """The loads of a dot whose vectors lie in pages that are found by their numbers alone."""
+    if step.reduce is None or not step.is_dot or step.vector not in step.axes:
+        return []
+    loads = (x for x in parts(step.reduce.operands) if x.op is Kind.LOAD and not x.guards)
+    looked_up = (x for x in loads if x.operands and step.vector in dims.names(x.index))
+    return [x for x in looked_up if _is_uniform(x.operands, step.vector)]
+
+
+def _is_uniform(lookups: Sequence[Value], vector: Axis) -> bool:
+    indices = (index for part in parts(lookups) for index in (part.index, *part.guards))
+    return all(lane_slope(index, vector, _MOST_LANES) == 0 for index in indices)
 
 
 def ladder(most: int) -> list[int]:

@@ -118,11 +118,13 @@ class Expr:
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
             return NotImplemented
-        return _polynomial((*self.terms, *terms(other)))
+        return self if other == 0 else _polynomial((*self.terms, *terms(other)))
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
             return NotImplemented
+        if isinstance(other, int) and other:  # That changes neither the terms nor their order.
+            return self if other == 1 else Expr(tuple((m, c * other) for m, c in self.terms))
         if len(self.terms) * len(terms(other)) > MAX_TERMS:
             raise ShapeError(f"A product of sizes has over {MAX_TERMS} terms; use simpler sizes.")
         return _polynomial(
@@ -171,6 +173,7 @@ def dim(name: str, low: int = 0, high: int = LARGEST_DIM) -> Expr:
     return lift(Name(name, low, high))
 
 
+@lru_cache(maxsize=1 << 14)  # One object for each keeps what it has found out about itself.
 def lift(factor: Factor) -> Expr:
     return Expr((((factor,), 1),))
 
@@ -292,8 +295,15 @@ CALLS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
 
 def substitute(value: Dim, values: Mapping[Name, Dim]) -> Dim:
     """Replace names, all at once, and simplify."""
-    if not isinstance(value, Expr) or not any(name in values for name in value.names):
+    if not isinstance(value, Expr):
         return value
+    changes = tuple((name, values[name]) for name in value.names if name in values)
+    return _substituted(value, changes) if changes else value
+
+
+@lru_cache(maxsize=1 << 14)  # The layers of a model repeat a few indices.
+def _substituted(value: Expr, changes: tuple[tuple[Name, Dim], ...]) -> Dim:
+    values = dict(changes)
 
     def replace(factor: Factor) -> Dim:
         if isinstance(factor, Name):
