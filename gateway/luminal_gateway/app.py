@@ -9,7 +9,16 @@ from luminal.client.tensors import HEADER_LENGTH
 from luminal_gateway import VERSION
 from luminal_gateway.doorway import Doorway
 from luminal_gateway.errors import error_response
-from luminal_gateway.routes import accounts, billing, deployments, health, openai, scores, tensors
+from luminal_gateway.routes import (
+    accounts,
+    billing,
+    deployments,
+    generation,
+    health,
+    openai,
+    scores,
+    tensors,
+)
 from luminal_gateway.services import Services
 
 
@@ -22,7 +31,7 @@ def create_app(services: Services) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.services = services
-    for routes in (openai, scores, tensors, deployments, billing, accounts, health):
+    for routes in (generation, openai, scores, tensors, deployments, billing, accounts, health):
         app.include_router(routes.router)
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)

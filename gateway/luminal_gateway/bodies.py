@@ -4,7 +4,7 @@ import asyncio
 import json
 import zlib
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import orjson
 from fastapi import Request
@@ -61,4 +61,19 @@ def parse_json(kind: type[M], text: bytes, *, allow_nan: bool = False) -> M:
     try:
         return kind.model_validate(value, strict=True)
     except ValidationError as error:
-        raise BadRequestError(invalid_fields(error.errors(include_input=False))) from None
+        raise invalid_fields(error.errors(include_input=False)) from None
+
+
+def documented(kind: type[BaseModel]) -> dict[str, Any]:
+    """The OpenAPI description of a body that the route parses by itself."""
+    schema = kind.model_json_schema(ref_template="{model}")
+    nested = schema.pop("$defs", {})
+
+    def inlined(part: Any) -> Any:
+        if isinstance(part, dict):
+            if "$ref" in part:
+                return inlined(nested[part["$ref"]])
+            return {key: inlined(item) for key, item in part.items()}
+        return list(map(inlined, part)) if isinstance(part, list) else part
+
+    return {"requestBody": {"content": {"application/json": {"schema": inlined(schema)}}}}

@@ -67,8 +67,9 @@ class Doorway:
 def _stamps(scope: Scope) -> list[tuple[bytes, bytes]]:
     state = scope["state"]
     stamps = [(b"x-request-id", state["request_id"].encode())]
-    if scope["method"] == "POST" and scope["path"].startswith(("/v1/", "/v2/")):
-        stamps.append((b"server-timing", state.get("server_timing", _NO_TIMING)))
+    inference = scope["method"] == "POST" and scope["path"].startswith(("/v1/", "/v2/"))
+    if inference and (timing := state.get("server_timing", _NO_TIMING)):
+        stamps.append((b"server-timing", timing))
     return stamps
 
 

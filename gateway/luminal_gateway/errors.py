@@ -41,40 +41,58 @@ _HEADERS = {
 }
 
 
+class BadFieldError(errors.BadRequestError):
+    """One field of a request is at fault."""
+
+    def __init__(self, param: str, fault: str) -> None:
+        super().__init__(f"Bad request. {param}: {fault}.")
+        self.param = param
+
+
 def explain(error: Exception) -> tuple[int, str]:
     """The status, and what the caller may be told."""
     if isinstance(error, HTTPException):
         return error.status_code, error.detail
     if isinstance(error, RequestValidationError):
-        return 400, invalid_fields(error.errors())
+        return 400, str(invalid_fields(error.errors()))
     for kind in type(error).__mro__:
         if kind in _STATUSES:
             return _STATUSES[kind], str(error)
     return 500, "An internal error; nothing was charged. Give the operator this X-Request-Id."
 
 
-def error_response(error: Exception, path: str) -> Response:
-    """OpenAI's shape, except under /v2, whose clients can only read a plain string."""
+def described(error: Exception) -> dict[str, Any]:
+    """In OpenAI's shape."""
     status, message = explain(error)
-    if isinstance(error, HTTPException) and status in (404, 405):
-        message = f"{message}: {path}. See /openapi.json for the routes."
-    detail = {
+    return {
         "message": message,
         "type": "server_error" if status >= 500 else "invalid_request_error",
-        "param": None,
+        "param": error.param if isinstance(error, BadFieldError) else None,
         "code": (isinstance(error, errors.ServiceError) and error.code) or _CODES.get(status),
     }
-    body = json.dumps({"error": message if path.startswith("/v2") else detail})
+
+
+def error_response(error: Exception, path: str) -> Response:
+    """OpenAI's shape, except under /v2, whose clients can only read a plain string."""
+    status, detail = explain(error)[0], described(error)
+    if isinstance(error, HTTPException) and status in (404, 405):
+        detail["message"] += f": {path}. See /openapi.json for the routes."
+    body = json.dumps({"error": detail["message"] if path.startswith("/v2") else detail})
     headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
     return Response(body, status, headers, "application/json")
 
 
-def invalid_fields(faults: Sequence[Any]) -> str:
+def invalid_fields(faults: Sequence[Any]) -> BadFieldError:
     """Pydantic's complaints as a sentence."""
 
-    def wording(fault: Any) -> str:
-        place = ".".join(map(str, fault["loc"])) or "the body"
-        unknown = fault["type"] == "extra_forbidden"
-        return f"{place:.100}: {'not supported, leave it out' if unknown else fault['msg']}"
+    def place(fault: Any) -> str:
+        return ".".join(map(str, fault["loc"]))[:100] or "the body"
 
-    return f"Bad request. {'; '.join(map(wording, faults[:5]))}."
+    def wording(fault: Any) -> str:
+        unknown = fault["type"] == "extra_forbidden"
+        message: str = fault["msg"].removeprefix("Value error, ")
+        return "not supported, leave it out" if unknown else message
+
+    first, *others = faults[:5]
+    rest = "".join(f"; {place(fault)}: {wording(fault)}" for fault in others)
+    return BadFieldError(place(first), wording(first) + rest)

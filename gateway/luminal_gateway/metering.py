@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +12,8 @@ from starlette.types import Receive
 from luminal.client.records import Receipt
 from luminal.ir.dtypes import Array
 from luminal_billing.receipts import Ticket
-from luminal_billing.shares import Share
+from luminal_billing.shares import Share, Spent
+from luminal_executors import generation
 from luminal_gateway.accounts import Caller
 from luminal_gateway.errors import explain
 from luminal_gateway.services import Services
@@ -33,6 +34,7 @@ class Meter:
     receive: Receive
     shares: list[Share] = field(default_factory=list)
     input_tokens: int | None = None
+    spent: Spent | None = None
 
     async def run(self, *parts: Mapping[str, Array]) -> Sequence[Mapping[str, Array]]:
         async with _while_connected(self.receive):
@@ -40,10 +42,31 @@ class Meter:
         self.shares += (answer.share for answer in answers)
         return [answer.outputs for answer in answers]
 
+    async def generate(
+        self,
+        requests: Sequence[generation.Request],
+        take: Callable[[list[generation.Delta]], Awaitable[None]],
+        *,
+        live: bool,
+    ) -> Spent:
+        """`take` gets all that is new: after each step if `live`, and otherwise at the end."""
+        stream = self.scheduler.generate(self.model, requests, live=live)
+        try:
+            async with _while_connected(self.receive):
+                async for deltas in stream:
+                    await take(deltas)
+        finally:
+            self.spent = await stream.close()
+        return self.spent
+
 
 @asynccontextmanager
 async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[Meter]:
-    """Build the whole reply inside this block: if anything there fails, nothing is charged."""
+    """Build the whole reply inside this block: if anything there fails, nothing is charged.
+
+    A caller who hangs up on generated text pays for what ran, and not under a repeatable id:
+    that would make the whole reply free the second time.
+    """
     services: Services = request.app.state.services
     caller: Caller = request.state.caller
     version = model.version
@@ -62,10 +85,18 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
     try:
         yield meter
     except Exception as error:
+        if isinstance(error, AbandonedError) and meter.spent:
+            receipt = ticket.generated(meter.spent, cancelled=True)
+        else:
+            receipt = ticket.failed(explain(error)[1])
         with suppress(UnavailableError):  # The caller needs the first fault, not the ledger's.
-            await _record(services, caller, ticket.failed(explain(error)[1]))
+            await _record(services, caller, receipt)
         raise
-    receipt = replace(ticket, id=answer_id).answered(meter.shares, meter.input_tokens)
+    ticket = replace(ticket, id=answer_id)
+    if meter.spent:
+        receipt = ticket.generated(meter.spent)
+    else:
+        receipt = ticket.answered(meter.shares, meter.input_tokens)
     await _record(services, caller, receipt)
     phases = {"queue": receipt.queue_ns, "load": receipt.load_ns, "exec": receipt.execution_ns}
     for phase, ns in phases.items():

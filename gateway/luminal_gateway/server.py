@@ -52,5 +52,6 @@ def serve(
                 on_ready()
             await serving
             scheduling.cancel()
+            services.prompters.close()
 
     uvloop.run(run())

@@ -9,6 +9,7 @@ from luminal_billing.ledger import Ledger
 from luminal_billing.prices import PriceList
 from luminal_billing.writer import LedgerWriter
 from luminal_gateway.accounts import Accounts, Caller
+from luminal_gateway.prompts.pool import Prompters
 from luminal_infra.database import Database
 from luminal_infra.lookup import CachedLookup
 from luminal_infra.settings import Settings
@@ -26,6 +27,7 @@ class Services:
         self.ledger = Ledger(database)
         self.ledger_writer = LedgerWriter(self.ledger)
         self.scheduler = Scheduler(database, settings)
+        self.prompters = Prompters(settings.queue_timeout_seconds)
         self.caller_with = CachedLookup(self.accounts.authenticate)
         self.price_of = CachedLookup[str, Price](lambda device: self.prices.current()[device])
 

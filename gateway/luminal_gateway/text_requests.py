@@ -48,12 +48,6 @@ class TextRequest(BaseModel):
     def reply(self, result: Result) -> dict[str, Any]:
         """All fields but `model` and `usage`."""
 
-    @classmethod
-    def openapi(cls) -> dict[str, Any]:
-        return {
-            "requestBody": {"content": {"application/json": {"schema": cls.model_json_schema()}}}
-        }
-
 
 async def answer(request: Request, kind: type[TextRequest]) -> Response:
     services, caller = await services_of(request), await caller_of(request)

@@ -43,13 +43,18 @@ def tokenizer_of(graph: ServedGraph) -> Tokenizer:
     return _tokenizers[graph]
 
 
-def encode(graph: ServedGraph, given: Any) -> list[Tokens]:
+def listed(field: str, given: Any) -> list[Any]:
     """`given` is a text, a list of ids, or a list of either."""
     single = isinstance(given, str) or (given and _all(given, int))
     items = [given] if single else given
     if not (_all(items, str) or (_all(items, list) and all(_all(item, int) for item in items))):
-        raise BadRequestError("input must be a text, a list of token ids, or a list of either.")
-    _check_count("input", items)
+        raise BadRequestError(f"{field} must be a text, a list of token ids, or a list of either.")
+    _check_count(field, items)
+    return list(items)
+
+
+def encode(graph: ServedGraph, given: Any) -> list[Tokens]:
+    items = listed("input", given)
     if isinstance(items[0], str):
         sequences = _tokenize(graph, items, sum(map(len, items)))
     else:

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field, PositiveInt
 
 from luminal_gateway import texts
+from luminal_gateway.bodies import documented
 from luminal_gateway.services import TheCaller, TheServices
 from luminal_gateway.text_requests import Result, TextRequest, answer, wrong_route
 from luminal_infra.errors import BadRequestError
@@ -49,7 +50,7 @@ class EmbeddingRequest(TextRequest):
         return {"object": "list", "data": data}
 
 
-@router.post("/embeddings", openapi_extra=EmbeddingRequest.openapi())
+@router.post("/embeddings", openapi_extra=documented(EmbeddingRequest))
 async def embeddings(request: Request) -> Response:
     return await answer(request, EmbeddingRequest)
 

@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt
 
 from luminal.bundle import ClassificationTask
 from luminal_gateway import texts
+from luminal_gateway.bodies import documented
 from luminal_gateway.text_requests import Result, TextRequest, answer, wrong_route
 from luminal_infra.errors import BadRequestError
 from luminal_scheduler.scheduler import Model
@@ -74,12 +75,12 @@ class RerankRequest(_ScoreRequest):
         return found
 
 
-@router.post("/classify", openapi_extra=ClassifyRequest.openapi())
+@router.post("/classify", openapi_extra=documented(ClassifyRequest))
 async def classify(request: Request) -> Response:
     return await answer(request, ClassifyRequest)
 
 
-@router.post("/rerank", openapi_extra=RerankRequest.openapi())
+@router.post("/rerank", openapi_extra=documented(RerankRequest))
 async def rerank(request: Request) -> Response:
     """The documents by their relevance to the query, the best first."""
     return await answer(request, RerankRequest)

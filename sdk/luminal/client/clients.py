@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar
 
 import httpx
 
-from luminal.client import deploying, operations
+from luminal.client import chatting, deploying, operations
 from luminal.client.endpoints import AsyncEndpoint, Endpoint
 from luminal.client.login import Login, LoginError, find_login
 from luminal.client.records import Deployment
@@ -107,6 +107,7 @@ class Client:
     models = _method(operations.models)
     explain = _method(operations.explain)
     infer = _method(operations.infer)
+    chat = _method(chatting.chat)
     embed = _method(operations.embed)
     classify = _method(operations.classify)
     rerank = _method(operations.rerank)
@@ -135,7 +136,13 @@ class Client:
         if not isinstance(step, Call):
             return step()
         with _reaching(self.login):
-            return self._http.request(**_request_options(step), content=step.content)
+            with self._http.stream(**_request_options(step), content=step.content) as response:
+                if step.each_line and response.is_success:
+                    for line in response.iter_lines():
+                        step.each_line(line)
+                else:
+                    response.read()
+            return response
 
 
 class AsyncClient:
@@ -157,6 +164,7 @@ class AsyncClient:
     models = _async_method(operations.models)
     explain = _async_method(operations.explain)
     infer = _async_method(operations.infer)
+    chat = _async_method(chatting.chat)
     embed = _async_method(operations.embed)
     classify = _async_method(operations.classify)
     rerank = _async_method(operations.rerank)
@@ -188,7 +196,13 @@ class AsyncClient:
             _off_the_loop(step.content) if isinstance(step.content, Iterator) else step.content
         )
         with _reaching(self.login):
-            return await self._http.request(**_request_options(step), content=content)
+            async with self._http.stream(**_request_options(step), content=content) as response:
+                if step.each_line and response.is_success:
+                    async for line in response.aiter_lines():
+                        step.each_line(line)
+                else:
+                    await response.aread()
+            return response
 
 
 def _http_options(login: Login, timeout: float) -> dict[str, Any]:

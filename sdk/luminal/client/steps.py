@@ -40,6 +40,8 @@ class Call:
     params: Mapping[str, Any] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
     content: bytes | Iterator[bytes] | None = None
+    each_line: Callable[[str], None] | None = None
+    """Takes the body of a successful response as it arrives."""
 
 
 Step: TypeAlias = Call | Callable[[], Any]
