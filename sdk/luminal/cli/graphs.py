@@ -19,6 +19,7 @@ from luminal.cli.options import (
     PrecisionChoice,
     Samples,
     Source,
+    Weights,
     read_samples,
     seconds,
 )
@@ -32,9 +33,7 @@ app = typer.Typer()
 def export(
     source: Source,
     output: Annotated[Path, typer.Option("--output", "-o")] = Path("graph.lmg"),
-    weights: Annotated[
-        str | None, typer.Option(metavar="f32|bf16|f16|q8|q4", help="[default: as stored]")
-    ] = None,
+    weights: Weights = None,
     as_json: Json = False,
 ) -> None:
     """Write a model's graph, weights and tokenizer to a .lmg file."""

@@ -1,7 +1,7 @@
 """Arithmetic and memory, counted on the graph as it is written, before any fusion."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from luminal.ir import dims
 from luminal.ir.node import Node, toposort
@@ -32,8 +32,10 @@ def flops(node: Node, sizes: Mapping[str, int]) -> int:
     return 0
 
 
-def peak_bytes(roots: Iterable[Node], sizes: Mapping[str, int]) -> int:
-    """The most that inputs and results take at once. Views and summed products take nothing."""
+def peak_bytes(
+    roots: Iterable[Node], sizes: Mapping[str, int], caches: Container[Node] = ()
+) -> int:
+    """The most that inputs and results take at once, but for views, summed products and caches."""
     roots = list(roots)
     nodes = varying(roots)
     summed = {node.sources[0] for node in nodes if is_contraction(node)}
@@ -49,7 +51,7 @@ def peak_bytes(roots: Iterable[Node], sizes: Mapping[str, int]) -> int:
     freed = [0] * (len(nodes) + 1)
     held = peak = 0
     for time, node in enumerate(nodes):
-        if node in holders[node] and node.op is not Op.SCAN:
+        if node in holders[node] and node.op is not Op.SCAN and node not in caches:
             nbytes = _elements(node, sizes) * node.dtype.itemsize
             held += nbytes
             freed[last_read[node]] += nbytes

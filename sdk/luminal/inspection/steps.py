@@ -43,7 +43,11 @@ class Repeat:
 
 def steps(program: Program, sizes: Mapping[str, int]) -> list[Step]:
     """Views vanish, a product joins its sum, and a chain of pointwise operations is one step."""
+    # Each layer has its own caches. Drawn as ports, they would keep the layers from being alike.
+    states = {} if program.paging else program.states
+    caches = {state.node for name, state in program.states.items() if name not in states}
     nodes = costs.varying((*program.inputs.values(), *program.roots))
+    nodes = [node for node in nodes if node not in caches]
     varying = set(nodes)
     readers = Counter((*program.roots, *(s for node in nodes for s in set(node.sources))))
 
@@ -85,7 +89,7 @@ def steps(program: Program, sizes: Mapping[str, int]) -> list[Step]:
     return [
         *map(step, place),
         *(port(f"output {name}", node) for name, node in program.outputs.items()),
-        *(port(f"next {name}", state.update) for name, state in program.states.items()),
+        *(port(f"next {name}", state.update) for name, state in states.items()),
     ]
 
 

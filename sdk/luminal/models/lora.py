@@ -28,6 +28,8 @@ _NAME = re.compile(
     r"(?P<part>lora_[AB]\.weight|lora_embedding_[AB]|lora_magnitude_vector|base_layer\.weight"
     r"|weight|bias)"
 )
+# Of a table that was resized and trained whole, PEFT saves these too, and never loads them.
+_REPEATS = (".original_module.weight", ".modules_to_save.weight")
 # These matter only in training, or show in which tensors the adapter has.
 _HARMLESS = {
     "auto_mapping",
@@ -122,6 +124,8 @@ def _modules(folder: Folder) -> dict[str, dict[str, Array]]:
         )
     modules: dict[str, dict[str, Array]] = {}
     for name, tensor in read_tensors(folder.path(_WEIGHTS))[0].items():
+        if name.endswith(_REPEATS):
+            continue
         if not (match := _NAME.fullmatch(name)):
             raise UnsupportedError(f"{folder.name} has the tensor {name!r}, which is not LoRA's.")
         modules.setdefault(match["module"], {})[match["part"]] = stored_as(name, tensor, None)

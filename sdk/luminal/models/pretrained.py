@@ -1,6 +1,5 @@
 """A chat model's checkpoint, from a folder as transformers saves it."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, get_args
@@ -31,6 +30,15 @@ class _Generation(BaseModel):
     """`generation_config.json`. How to sample is for each request to say."""
 
     eos_token_id: int | list[int] | None = None
+
+
+class _Token(BaseModel):
+    id: int
+    content: str
+
+
+class _Added(BaseModel):
+    added_tokens: list[_Token] | None = None
 
 
 class _Named(BaseModel):
@@ -93,8 +101,8 @@ def _language(folders: list[Folder], config: Config) -> Language:
     ends = config.eos_token_id if ends is None else ends
     ends = [ends] if isinstance(ends, int) else list(ends or ())
     # A model that was tuned to chat often names the end of a turn only in its tokenizer.
-    added = json.loads(tokenizer).get("added_tokens") or ()
-    ends += [token["id"] for token in added if token["content"] == specials.get("eos_token")]
+    added = source.settings(TOKENIZER, _Added).added_tokens or ()
+    ends += [token.id for token in added if token.content == specials.get("eos_token")]
     return Language(tokenizer, next(filter(None, map(_template, folders)), None), specials, ends)
 
 

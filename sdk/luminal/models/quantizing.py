@@ -77,7 +77,9 @@ def _q8(blocks: Array) -> Quantized:
 
 def _q4(blocks: Array) -> Quantized:
     # The codes reach further on the negative side, so that side is given to the extreme.
-    scales = (_extremes(blocks) / -8).astype(np.float16)
+    draft = _codes(blocks, _extremes(blocks) / -8, -8, 7)
+    # That is llama.cpp's Q4_0. The least-squares scale for those codes comes closer.
+    scales = (np.vecdot(blocks, draft) / np.vecdot(draft, draft).clip(1)).astype(np.float16)
     codes = _codes(blocks, scales, -8, 7)
     return Quantized(paired((codes + 8).astype(np.uint8)), scales, zero=8)
 
@@ -88,6 +90,5 @@ def _extremes(blocks: Array) -> Array:
 
 
 def _codes(blocks: Array, scales: Array, low: int, high: int) -> Array:
-    """The nearest codes under the scales as they are stored, which is after their rounding."""
     divisors = np.where(scales == 0, np.inf, scales).astype(np.float32)
     return np.asarray(np.rint(blocks / divisors[..., None]).clip(low, high))

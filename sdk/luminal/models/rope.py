@@ -77,7 +77,7 @@ class Rope(BaseModel, extra="forbid", allow_inf_nan=False):
                 kept = 1 - _ramp(np.arange(len(plain)), *self._yarn_pairs(width, trained))
             case _:
                 return plain
-        return (plain * kept + plain / stretch * (1 - kept)).astype(np.float32)
+        return np.asarray(plain * kept + plain / stretch * (1 - kept), np.float32)
 
     def amplitude(self, positions: int) -> float:
         """The factor of both the cosine and the sine."""

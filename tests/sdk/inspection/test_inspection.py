@@ -9,6 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import luminal as lm
 from luminal import inspection
 from luminal.inspection.steps import Repeat, fold, steps
+from tests.decoders import decoder
 
 
 def layers(*widths, name=None):
@@ -89,6 +90,12 @@ def test_equal_blocks_are_drawn_once_and_keep_their_edges():
 def test_only_blocks_of_the_same_shapes_fold_together():
     assert [repeat.count for repeat in folded(layers(16, 16, 16, 24, 32, 32))[1]] == [3, 2]
     assert folded(layers(16, 24, 32))[1] == []
+
+
+def test_the_layers_of_a_decoder_fold_although_each_has_its_own_caches():
+    program = decoder(layers=6)
+    _, repeats = fold(steps(program, program.paging.sizes(1, 1, 32)))
+    assert max(repeat.count for repeat in repeats) >= 5
 
 
 def test_a_graph_whose_output_is_a_weight_can_be_drawn():

@@ -276,8 +276,9 @@ def test_a_folder_cannot_point_outside_itself(folder):
 @pytest.mark.parametrize(
     ("source", "weights", "fault"),
     [
-        ("tiny", "q4", "'q4'"),
-        ("tiny", "q8", "'q8'"),
+        ("tiny", "q4", "Only chat models"),
+        ("tiny", "q8", "Only chat models can be stored as q8"),
+        ("tiny", "q5", "'q5'"),
         ("absent.lmg", None, "does not exist"),
         ("model.gguf", None, "GGUF"),
         (".", None, "lacks config.json"),

@@ -41,6 +41,7 @@ _ROPE = {
     "rope.scaling.yarn_beta_slow": "beta_slow",
 }
 _IMPLIED = ("vocab_size", "attention.value_length", "rope.scaling.finetuned")
+_OFF_AT_ZERO = ("expert_count", "expert_used_count", "pooling_type")
 _MODULES = {
     "token_embd": "embed_tokens",
     "output_norm": "norm",
@@ -99,7 +100,7 @@ def _architecture(
 ) -> Architecture:
     turning, gain = given.pop("rope.dimension_count", 0), given.pop("rope.scaling.attn_factor", 1)
     for key, value in given.items():
-        if value and key not in (*_SETTINGS, *_ROPE, *_IMPLIED):
+        if key not in (*_SETTINGS, *_ROPE, *_IMPLIED) and not (key in _OFF_AT_ZERO and value == 0):
             raise UnsupportedError(
                 f"{file} sets {family}.{key} to {value!r:.200}, which Luminal cannot honour."
             )
