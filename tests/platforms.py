@@ -17,6 +17,7 @@ import luminal as lm
 from luminal.client.login import Login, saved_logins
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 class Platform:

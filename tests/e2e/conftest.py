@@ -2,10 +2,11 @@
 
 import itertools
 
+import openai
 import pytest
 
 from tests.e2e import graphs
-from tests.platforms import MINILM, Platform
+from tests.platforms import MINILM, SMOL, Platform
 
 _numbers = itertools.count()
 
@@ -42,6 +43,15 @@ def http(platform, key):
 
 
 @pytest.fixture
+def api(platform, key):
+    transport = openai.DefaultHttpxClient(verify=platform.login.ssl_context(), trust_env=False)
+    with openai.OpenAI(
+        base_url=f"{platform.login.url}/v1", api_key=key, http_client=transport, max_retries=0
+    ) as api:
+        yield api
+
+
+@pytest.fixture
 def stranger(platform, operator):
     """The administrator of a new organisation."""
     org = operator.create_org(f"org-{next(_numbers)}")
@@ -52,6 +62,11 @@ def stranger(platform, operator):
 @pytest.fixture(scope="package")
 def minilm(platform):
     return platform.json("deploy", f"hf:{MINILM}", "--name", "minilm", "--budget", 0)
+
+
+@pytest.fixture(scope="package")
+def smol(platform):
+    return platform.json("deploy", f"hf:{SMOL}", "--name", "chat", "--budget", 0)
 
 
 @pytest.fixture(scope="package")

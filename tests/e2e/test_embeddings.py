@@ -33,15 +33,6 @@ MIXED = [" ".join((WORDS * 30)[n % 7 :][:n]) for n in (1, 254, 2, 15, 62, 300, 1
 pytestmark = pytest.mark.usefixtures("minilm")
 
 
-@pytest.fixture
-def api(platform, key):
-    transport = openai.DefaultHttpxClient(verify=platform.login.ssl_context(), trust_env=False)
-    with openai.OpenAI(
-        base_url=f"{platform.login.url}/v1", api_key=key, http_client=transport, max_retries=0
-    ) as api:
-        yield api
-
-
 @pytest.fixture(scope="module")
 def expected():
     tokenizer = transformers.AutoTokenizer.from_pretrained(MINILM)
