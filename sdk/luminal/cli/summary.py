@@ -19,7 +19,7 @@ _SAMPLE_TEXTS: dict[str, dict[str, object]] = {
     "embeddings": {"input": "Hello world"},
     "completions": {
         "messages": [{"role": "user", "content": "What is gravity?"}],
-        "max_tokens": 64,
+        "max_tokens": 40,
     },
     "classify": {"input": "What a fine day"},
     "rerank": {"query": "Where is Paris?", "documents": ["Cats purr.", "Paris is in France."]},
