@@ -108,6 +108,11 @@ class Model:
         self._pool = device._pool(folder / manifest["pool"])
         self._weights = _map(folder / manifest["weights"])
         self._states = [self._initial(**state) for state in manifest["states"]]
+        # A step of generation is so short that finding these anew would be a twentieth of it.
+        self._ports = len(self._signature.inputs) + len(self._signature.outputs)
+        addresses = [0] * self._ports + [state.ctypes.data for state in self._states]
+        self._tensors = (c_void_p * len(addresses))(*addresses)
+        self._fixed = ctypes.addressof(self._tensors), self._weights.ctypes.data
         library = _open_library(folder / manifest["library"])
         self._run, self._arena_bytes = library.luminal_run, library.luminal_arena_bytes
         self._run.restype, self._arena_bytes.restype = None, c_double
@@ -125,17 +130,16 @@ class Model:
         arrays = self._signature.arrays(inputs)
         binding = self._signature.bind(tuple(array.shape for array in arrays))
         sizes = (c_int64 * len(binding.sizes))(*binding.sizes)
-        call = _Call(self._pool, self._device.threads, ctypes.addressof(sizes), plan=plan)
+        call = _Call(self._pool, self._device.threads, ctypes.addressof(sizes), *self._fixed)
+        call.plan = plan
         if kernel_ns is not None:
             call.kernel_ns = kernel_ns.ctypes.data
         with self._device._turn:
             if not self._unload.alive:
                 raise ExecutorError("The model was closed; load it again.")
             arena, outputs = self._allocate(call, binding.output_shapes)
-            addresses = [array.ctypes.data for array in (*arrays, *outputs, *self._states)]
-            tensors = (c_void_p * len(addresses))(*addresses)
-            call.tensors = ctypes.addressof(tensors)
-            call.weights, call.arena = self._weights.ctypes.data, arena.ctypes.data
+            self._tensors[: self._ports] = [array.ctypes.data for array in (*arrays, *outputs)]
+            call.arena = arena.ctypes.data
             self._run(ctypes.byref(call))
         if call.faulted:
             raise BadInputError(

@@ -90,25 +90,34 @@ class Search:
         return winners
 
     def _start(self, entrants: Sequence[Scheduled]) -> Course:
-        if self.elapsed > self.options.budget / 3:
-            entrants = entrants[:1]
+        # Noise would make a second search choose another partition, or other kernels to try.
+        default, searched = entrants[0], self._searched(entrants)
+        if searched or self.elapsed > self.options.budget / 3:
+            entrants = [default, *searched]
         ns = self.bench.time(entrants, _TIMING_SECONDS)
         totals = ns.sum(axis=2)
         ratios = _typical(totals / np.maximum(totals[:, :1], 1))
         number = int(np.argmin(ratios)) if ratios.min() < 0.98 else 0
+        number = 1 if searched else number
         chosen, workshop = entrants[number], self.bench.workshop
         tuners = []
         for kernel, time_ns in zip(chosen.plan.kernels, _typical(ns[:, number]), strict=False):
             space = workshop.space(chosen.plan, kernel)
             tuner = Tuner(space, self.bench.threads, chosen.choices[kernel], self._correction)
-            tuner.ns = float(time_ns)
+            tuner.ns, tuner.settled = float(time_ns), bool(searched)
             if self.cache and (known := self.cache.recall(self._name(tuner), space)):
                 tuner.suggest(known[0])
-                if known[1] >= self.options.budget:
+                if searched or known[1] >= self.options.budget:
                     tuner.best, tuner.settled = known[0], True
             tuners.append(tuner)
         history = [(0.0, 1.0), (self.elapsed, float(ratios[number]))]
-        return Course(entrants[0], chosen.plan, tuners, history=history)
+        return Course(default, chosen.plan, tuners, history=history)
+
+    def _searched(self, entrants: Sequence[Scheduled]) -> list[Scheduled]:
+        """The winner of an earlier search of the same kernels, if it had at least this budget."""
+        key = self._names(entrants[0]), entrants[0].plan.sizes
+        name, budget = (self.cache and self.cache.recall_partition(*key)) or ("", 0.0)
+        return [x for x in entrants if x.plan.reach.name == name and budget >= self.options.budget]
 
     def _next(self) -> Course | None:
         left = self.options.budget - self.elapsed - _FINAL_SECONDS * len(self.courses)
@@ -172,6 +181,14 @@ class Search:
         for tuner in course.tuners:
             if self.cache and len(tuner.tried) > 1:
                 self.cache.remember(self._name(tuner), tuner.space, tuner.best, budget)
+        if self.cache and budget and not self._searched([course.default, course.variant({})]):
+            key = self._names(course.default), course.plan.sizes
+            self.cache.remember_partition(*key, course.plan.reach.name, budget)
+
+    def _names(self, scheduled: Scheduled) -> str:
+        workshop, pairs = self.bench.workshop, scheduled.choices.items()
+        spaces = ((workshop.space(scheduled.plan, kernel), choice) for kernel, choice in pairs)
+        return " ".join(["plan", *(workshop.source(*pair).name for pair in spaces)])
 
     def _name(self, tuner: Tuner) -> str:
         return self.bench.workshop.source(tuner.space, tuner.default).name
