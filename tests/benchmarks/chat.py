@@ -16,7 +16,7 @@ from luminal_executors.generation import Engine, Limits, Vocabulary
 from tests.benchmarks import divergence, ggufs, llama, table
 from tests.benchmarks.serving import timed
 from tests.benchmarks.streams import Callers, Load, engine_runner
-from tests.benchmarks.turns import take_long_turns
+from tests.benchmarks.turns import take_long_turns, undisturbed
 from tests.platforms import Platform
 
 SIZES, KINDS = ("135M", "360M"), ("Q8_0", "Q4_0")
@@ -55,8 +55,8 @@ def run(budget, threads, sizes, kinds, rounds):
             artifacts = {case: deploy(platform, case, budget) for case in cases}
             served = {case: through_https(platform, case, threads, rounds) for case in cases}
         # From here on no idle platform takes a core from llama.cpp, whose threads work in step.
-        alone = engine_table(artifacts, threads, rounds)
-        https_table(served, alone)
+        with undisturbed():
+            https_table(served, alone=engine_table(artifacts, threads, rounds))
         divergence.print_table(artifacts, threads)
 
 
@@ -71,6 +71,7 @@ def deploy(platform, case, budget):
 
 def through_https(platform, case, threads, rounds):
     with Callers(platform.login, case.name) as callers, llama.Llama(case.file, threads) as peer:
+        callers.runner(Load(1, 1, 1))()  # The first request loads the model.
         runners = {
             (ONE, "ours"): [callers.runner(ONE)],
             (ONE, "peer"): peer_runners(peer, ONE)[:1],

@@ -49,7 +49,7 @@ def run(budget, threads, layers):
             graph.unlink()
             with phase(platform, "`luminal chat`, 16 tokens"):
                 reply = platform.json("chat", NAME, "Hello!", "--max-tokens", 16)
-                assert reply["usage"]["completion_tokens"] > 0, reply
+                assert reply["receipt"]["output_tokens"] > 0, reply
             with phase(platform, "the requests below"):
                 rates = {title: rate(platform, load) for title, load in LOADS.items()}
     print()

@@ -2,11 +2,15 @@
 
 import statistics
 import time
+from contextlib import contextmanager
+
+import psutil
 
 ROUNDS = 12
 TURN_SECONDS = 0.2
 # Long enough for the last runner's idle threads to stop spinning.
 REST_SECONDS = 0.1
+MOST_OTHER_CORES = 0.1
 
 
 def take_turns(runners, rounds=ROUNDS):
@@ -34,6 +38,21 @@ def take_long_turns(runners, rounds):
                 time.sleep(REST_SECONDS)
                 ways[run].append(_seconds(run))
     return {name: min(map(min, ways.values())) for name, ways in times.items()}
+
+
+@contextmanager
+def undisturbed():
+    """Says so if it was not. Threads that work in step lose far more than their share of a core."""
+    start, before = time.perf_counter(), _others_seconds()
+    yield
+    cores = (_others_seconds() - before) / (time.perf_counter() - start)
+    if cores > MOST_OTHER_CORES:
+        print(f"\nDO NOT QUOTE THESE: other processes took {cores:.1f} cores meanwhile. Run again.")
+
+
+def _others_seconds():
+    machine = psutil.cpu_times()
+    return machine.user + machine.nice + machine.system - time.process_time()
 
 
 def _finalists(ways):
