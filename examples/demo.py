@@ -1,6 +1,6 @@
-"""The main job from end to end: export a model, deploy it, call it, and see the charge.
+"""The main job from end to end, for an encoder and a chat model: deploy, call, see the charge.
 
-Arguments go to `luminal deploy`, in place of `--budget 20s`.
+Arguments go to each `luminal deploy`, in place of `--budget 20s`.
 """
 
 import os
@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 
 import luminal as lm
 
-MODEL = "hf:sentence-transformers/all-MiniLM-L6-v2"
+ENCODER = "hf:sentence-transformers/all-MiniLM-L6-v2"
+CHAT_MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "How do I reset my password?"
 PASSAGES = [
     "Our office is closed on public holidays.",
@@ -19,12 +20,13 @@ PASSAGES = [
     "Invoices are sent on the first of each month.",
 ]
 NEXT = """
-The platform is still running. Try next:
+The platform keeps running after the reply below. Try next:
 
   source .venv/bin/activate
-  luminal explain minilm     what the compiler chose, and why
+  luminal chat chat          talk to the model
+  luminal explain chat       what the compiler chose, and why
   luminal usage              this month's bill
-  eval "$(luminal env)"      then any OpenAI client reaches the model "minilm"
+  eval "$(luminal env)"      then any OpenAI client reaches "chat" and "minilm"
   luminal deploy model.onnx  your own model
   luminal down               stop the platform
 """
@@ -47,10 +49,11 @@ def platform_is_up_here() -> bool:
 def main() -> None:
     for name in ("LUMINAL_URL", "LUMINAL_API_KEY", "LUMINAL_CA_BUNDLE"):
         os.environ.pop(name, None)  # The demo must not run up a bill on another platform.
-    luminal("export", MODEL, "-o", "graph.lmg")
+    luminal("export", ENCODER, "-o", "graph.lmg")
     if not platform_is_up_here():
         luminal("up", "--detach")
-    luminal("deploy", "graph.lmg", "--name", "minilm", *(sys.argv[1:] or ["--budget", "20s"]))
+    options = sys.argv[1:] or ["--budget", "20s"]
+    luminal("deploy", "graph.lmg", "--name", "minilm", *options)
 
     with lm.Client() as client:
         print(f"\nPOST {client.login.url}/v1/embeddings\n\n  Similarity to {QUESTION!r}:")
@@ -59,7 +62,18 @@ def main() -> None:
             print(f"  {score:5.2f}  {passage}")
         (receipt,) = client.requests(model="minilm", limit=1)
     luminal("requests", receipt.id)
-    print(NEXT)
+
+    luminal("deploy", CHAT_MODEL, "--name", "chat", *options)
+    print(NEXT, end="")
+    luminal(
+        "chat",
+        "chat",
+        "In one sentence, what is gravity?",
+        "--temperature",
+        "0",
+        "--max-tokens",
+        "100",
+    )
 
 
 if __name__ == "__main__":

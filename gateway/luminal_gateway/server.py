@@ -50,6 +50,11 @@ def serve(
             if not server.should_exit:
                 gc.freeze()  # Or each full collection would walk all imports while requests wait.
                 on_ready()
+            while not (server.should_exit or serving.done()):
+                await asyncio.wait([serving], timeout=0.2)
+            # A reply that is still going then gets an error and a receipt, not a cut connection.
+            loop = asyncio.get_running_loop()
+            loop.call_later(_DRAIN_SECONDS - 2, services.scheduler.end_streams)
             await serving
             scheduling.cancel()
             services.prompters.close()

@@ -10,8 +10,10 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def run(platform, folder, example, *arguments):
     variables = {"FOLDER": str(folder), "EXAMPLE": str(EXAMPLES / example)}
-    done = platform.shell(f'cd "$FOLDER"; python "$EXAMPLE" {" ".join(arguments)}', **variables)
-    assert done.returncode == 0, done.stderr
+    done = platform.shell(
+        f'cd "$FOLDER"; python "$EXAMPLE" {" ".join(arguments)} 2>&1', **variables
+    )
+    assert done.returncode == 0, done.stdout
     return done.stdout
 
 
@@ -24,7 +26,8 @@ def test_an_imported_model_matches_its_framework(platform, tmp_path, example, sh
     assert float(re.search(r"Largest difference from .+: (\S+)", printed)[1]) < 1e-4
 
 
-def test_the_demo_finds_the_right_passage_and_shows_its_charge(platform, tmp_path, minilm):
+def test_the_demo_finds_a_passage_chats_and_shows_both_charges(platform, tmp_path, minilm, smol):
     printed = run(platform, tmp_path, "demo.py", "--budget", "0")
     assert re.search(r"password\?':\n +0\.\d\d +Forgot your login", printed)
     assert re.search(r"Charge +\$0\.0+[1-9]", printed)
+    assert re.search(r"\nGravity is .+\n\[\d+ tokens in.+; \$0\.0+[1-9]\d*\]\n$", printed)

@@ -24,7 +24,6 @@ from luminal_gateway.prompts.jobs import Job, Texts
 from luminal_gateway.texts import listed
 
 _DEFAULT_TOKENS = 16
-_MOST_PROMPT_SCORES = 1_000_000
 
 
 class CompletionRequest(GenerationRequest):
@@ -57,11 +56,6 @@ class CompletionRequest(GenerationRequest):
         )
 
     def writer(self, reply: Reply) -> "CompletionWriter":
-        if self.echo and self.logprobs is not None:
-            tokens = sum(len(prompt.ids) for prompt in reply.prompts)
-            if tokens * self.n * (self.logprobs + 1) > _MOST_PROMPT_SCORES:
-                fault = f"the prompts would have over {_MOST_PROMPT_SCORES:,}; ask for fewer"
-                raise BadFieldError("logprobs", fault)
         return CompletionWriter(self, reply)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from luminal_executors.generation import Request
 from luminal_gateway.chat.conversing import Conversing, Function, ReplyFormat, past_call
@@ -72,6 +72,13 @@ Item = Annotated[MessageItem | ReasoningItem | CallItem | ResultItem, Field(disc
 
 class Tool(Function):
     type: Literal["function"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_built_in(cls, given: Any) -> Any:
+        if isinstance(given, dict) and (kind := given.get("type", "function")) != "function":
+            raise ValueError(f"tools of the type {kind!r:.50} are not supported; offer functions")
+        return given
 
 
 class TextOptions(Fields):

@@ -5,7 +5,7 @@ import socket
 from contextlib import suppress
 
 from luminal_gateway.prompts.jobs import Prompt
-from luminal_gateway.prompts.limits import WHOLE_JOB
+from luminal_gateway.prompts.limits import TEMPLATE_OR_SCHEMA, WHOLE_JOB
 from luminal_gateway.prompts.prompter import Prompter
 from luminal_infra.errors import BadRequestError
 
@@ -19,7 +19,7 @@ def main() -> None:
         result: list[Prompt] | BadRequestError
         try:
             with WHOLE_JOB():
-                prompter = prompter or Prompter(assets)
+                prompter = prompter or Prompter(assets, TEMPLATE_OR_SCHEMA)
                 result = prompter.prepare(job, context)
         except BadRequestError as error:
             result = error

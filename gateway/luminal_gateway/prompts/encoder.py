@@ -11,8 +11,8 @@ from tokenizers import Tokenizer
 
 from luminal_infra.errors import BadRequestError
 
-_BREAK = "\ufdd0"
-"""Unicode keeps this code point for programs' own use. It is no character."""
+_BREAK = "\N{VARIATION SELECTOR-256}"
+"""No text needs it. Python calls it printable, so it survives a template that prints a list."""
 
 
 class Encoder:

@@ -1,7 +1,8 @@
 """One model's prompts."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,6 @@ from luminal_gateway.prompts.dialects import DIALECTS, END_THINK, PYTHON_TAG, TH
 from luminal_gateway.prompts.encoder import Encoder
 from luminal_gateway.prompts.grammar import check_grammar, grammar_of
 from luminal_gateway.prompts.jobs import Assets, Conversation, Job, Layout, Prompt, Texts
-from luminal_gateway.prompts.limits import TEMPLATE_OR_SCHEMA
 from luminal_gateway.prompts.template import Template
 from luminal_infra.errors import BadRequestError
 
@@ -25,14 +25,15 @@ _PROBE_CALL = {"id": "a" * 9, "type": "function", "function": {"name": "probe", 
 
 
 class Prompter:
-    def __init__(self, assets: Assets) -> None:
-        self._assets = assets
+    def __init__(self, assets: Assets, limited: Callable[[], AbstractContextManager[None]]) -> None:
+        """The template runs, and schemas are compiled, within `limited`."""
+        self._assets, self._limited = assets, limited
         self._encoder = Encoder(assets.tokenizer, assets.end_tokens)
 
     def prepare(self, job: Job, context: int) -> list[Prompt]:
         if isinstance(job, Texts):
             return [self._plain(prompt, job.echo, context) for prompt in job.prompts]
-        with TEMPLATE_OR_SCHEMA():
+        with self._limited():
             text = self._text(job)
             layout = self._layout(job, text)
             if grammar := grammar_of(job.format, layout, self._encoder.added.get(PYTHON_TAG)):
