@@ -5,6 +5,7 @@ which is slow and could not choose where a model is loaded: each replica opens c
 """
 
 import asyncio
+import gc
 from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ class Replica:
         executor = Executor(device, settings)
         self._batches = listen(host, answering(executor.run))
         self._streams = listen(host, lambda frame, send: executor.obey(ORDERS.decode(frame), send))
+        gc.freeze()  # Or each full collection would walk all of Ray's imports between two steps.
 
     async def introduce(self) -> tuple[str, Any, Invitation, Invitation]:
         context = ray.get_runtime_context()

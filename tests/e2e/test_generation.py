@@ -1,5 +1,6 @@
 """Compiled decoders on the platform: their greedy replies are transformers', however they run."""
 
+import queue
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,11 +12,16 @@ import transformers
 from huggingface_hub import snapshot_download
 
 from luminal.client import ApiError
+from luminal_executors.generation import Request
+from luminal_infra.errors import UnavailableError
+from luminal_infra.settings import Settings
+from luminal_scheduler.executor import Executor
+from luminal_scheduler.frames import LENGTH
 from luminal_scheduler.lease import lease
-from tests.platforms import eventually
+from luminal_scheduler.orders import NEWS, ChatModel, Start
+from tests.platforms import SMOL, eventually
 from tests.sdk.models.chat import save_decoder
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT = 128
 """Four pages, so the cache has 64."""
 
@@ -61,12 +67,12 @@ def tiny(operator, tiny_folder):
 
 
 @pytest.fixture(scope="module")
-def smol(operator):
+def real(operator):
     folder = snapshot_download(SMOL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     return serve(operator, folder, "paged-smol")
 
 
-@pytest.fixture(params=["tiny", pytest.param("smol", marks=pytest.mark.long)])
+@pytest.fixture(params=["tiny", pytest.param("real", marks=pytest.mark.long)])
 def model(request):
     return request.getfixturevalue(request.param)
 
@@ -140,6 +146,31 @@ def test_a_killed_executor_fails_its_streams_for_free_and_is_replaced(
     assert (client.usage().failed_requests, client.usage().charge_nanousd) == (1, 0)
     texts, (receipt,) = outcomes(client, [post(tiny, prompt, 20)])
     assert texts == tiny.expected([prompt], 20) and receipt.load_ns > 0
+
+
+def test_a_model_keeps_its_memory_cache_included_until_its_reply_is_done(
+    platform, operator, tiny, lookup
+):
+    cache_bytes = 16 * CONTEXT * 2 * 2 * 16 * 4  # Tokens, layers, keys and values, width, float32.
+    deployed, sent, ids = operator.model(tiny.name), queue.Queue(), {"ids": np.array([1])}
+    artifacts = platform.home / "cache/1/artifacts"
+    files = sum(
+        file.stat().st_size
+        for artifact in (deployed.artifact, lookup.artifact)
+        for file in (artifacts / artifact).rglob("*")
+    )
+    memory = files + cache_bytes // 2
+    executor = Executor("cpu", Settings(home=platform.home, executor_memory_bytes=memory))
+    model = ChatModel(1, deployed.artifact, deployed.graph.id, CONTEXT)
+    with lease(platform.home / "run", "cpu"):
+        executor.obey(Start(model, 0, [Request([5], 3)], False, 64), sent.put)
+        sent.get(timeout=60)  # It has loaded, and says that it is alive.
+        with pytest.raises(UnavailableError, match="fill the executor's memory"):
+            executor.run(1, lookup.artifact, ids)
+    (news,) = eventually(lambda: NEWS.decode(sent.get(timeout=60)[LENGTH.size :]))
+    assert news.spent.completion_tokens == 3
+    eventually(lambda: not executor._loops)
+    assert executor.run(1, lookup.artifact, ids).outputs["rows"].tolist() == [[4, 5, 6, 7]]
 
 
 def test_a_deploy_shows_its_context_its_price_by_the_token_and_a_call_that_works(
