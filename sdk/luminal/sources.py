@@ -89,7 +89,7 @@ def _from_folder(folder: Folder, storage: Storage, scratch: Path | None) -> Bund
     from luminal.models import chat, classifier, embedding, lora, pretrained
 
     if folder.has(lora.CONFIG):
-        checkpoint = lora.read_adapted(folder, _open, round=storage is None)
+        checkpoint = lora.read_adapted(folder, _open, narrow=storage is None)
         return chat.chat_bundle(checkpoint, storage, scratch)
     if pretrained.is_chat(folder):
         return chat.chat_bundle(pretrained.read_folder(folder), storage, scratch)

@@ -70,8 +70,8 @@ class _Adapter(BaseModel, extra="allow"):
         return alpha / (math.sqrt(rank) if self.use_rslora else rank)
 
 
-def read_adapted(folder: Folder, open_hub: Callable[[str], Folder], *, round: bool) -> Checkpoint:
-    """Merged weights are float32, unless they are to `round` to the dtypes of the base."""
+def read_adapted(folder: Folder, open_hub: Callable[[str], Folder], *, narrow: bool) -> Checkpoint:
+    """Merged weights are float32, or if `narrow` are rounded to the dtypes of the base."""
     adapter = folder.settings(CONFIG, _Adapter)
     for key, value in (adapter.model_extra or {}).items():
         if value and key not in _HARMLESS:
@@ -94,7 +94,7 @@ def read_adapted(folder: Folder, open_hub: Callable[[str], Folder], *, round: bo
             weights[_name(module, whole)] = parts.pop(whole)
         if parts:
             name = _name(module, "weight")
-            weights[name] = _merged(module, weights.get(name), parts, adapter, round=round)
+            weights[name] = _merged(module, weights.get(name), parts, adapter, narrow=narrow)
     table = weights.get(INPUT_TABLE)  # It may have grown, for new tokens.
     vocabulary = table.shape[0] if table is not None and table.shape else 1
     architecture = replace(base.architecture, tied=tied, vocabulary=vocabulary)
@@ -135,7 +135,7 @@ def _modules(folder: Folder) -> dict[str, dict[str, Array]]:
 
 
 def _merged(
-    module: str, base: Weight | None, parts: Mapping[str, Array], adapter: _Adapter, *, round: bool
+    module: str, base: Weight | None, parts: Mapping[str, Array], adapter: _Adapter, *, narrow: bool
 ) -> Derived:
     magnitudes = parts.get("lora_magnitude_vector")  # DoRA also learns the length of each row.
     if parts.keys() == {"lora_embedding_A", "lora_embedding_B"}:
@@ -154,7 +154,7 @@ def _merged(
             f"The adapter's {module} does not fit the base model at rank {rank}; check "
             f"base_model_name_or_path in its {CONFIG}."
         )
-    dtype = DType.of(base.dtype) if round else None
+    dtype = DType.of(base.dtype) if narrow else None
 
     def compute(rows: Rows) -> Array:
         merged = floats(take(base, rows)) + floats(left[rows]) @ floats(right) * scale

@@ -20,7 +20,10 @@ def write(path, metadata, tensors, family="llama", **options):
     """A tensor is an array, or its bytes and their type."""
     writer = gguf.GGUFWriter(path, family, **options)
     for key, value in metadata.items():
-        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+        if type(value) is int:
+            writer.add_uint32(key, value)
+        else:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     for name, tensor in tensors.items():
         data, kind = tensor if isinstance(tensor, tuple) else (tensor, None)
         writer.add_tensor(name, data, raw_dtype=kind)

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import luminal as lm
+from luminal.models.folder import Folder
+from luminal.models.lora import read_adapted
 from luminal.sources import load_bundle
 from tests.sdk.models.chat import (
     WORDS,
@@ -97,6 +99,13 @@ def test_an_adapter_that_cannot_be_merged_says_why(tuned, changes, fault):
     edit(tuned / "adapter_config.json", **changes)
     with pytest.raises(lm.LuminalError, match=fault):
         lm.load(tuned)
+
+
+def test_a_base_on_the_hub_is_opened_at_the_adapters_revision(tuned):
+    edit(tuned / "adapter_config.json", base_model_name_or_path="org/base", revision="v2")
+    hub = {"hf:org/base@v2": Folder.local(tuned.parent / "base")}
+    assert read_adapted(Folder.local(tuned), hub.pop, narrow=True).architecture.width == 32
+    assert not hub
 
 
 def test_a_pickled_adapter_is_refused_unopened(tuned):
