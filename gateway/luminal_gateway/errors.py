@@ -45,8 +45,8 @@ class BadFieldError(errors.BadRequestError):
     """One field of a request is at fault."""
 
     def __init__(self, param: str, fault: str) -> None:
-        super().__init__(f"Bad request. {param}: {fault}.")
-        self.param = param
+        super().__init__(f"Bad request. {param or 'the body'}: {fault}.")
+        self.param = param or None
 
 
 def explain(error: Exception) -> tuple[int, str]:
@@ -86,7 +86,7 @@ def invalid_fields(faults: Sequence[Any]) -> BadFieldError:
     """Pydantic's complaints as a sentence."""
 
     def place(fault: Any) -> str:
-        return ".".join(map(str, fault["loc"]))[:100] or "the body"
+        return ".".join(map(str, fault["loc"]))[:100]
 
     def wording(fault: Any) -> str:
         unknown = fault["type"] == "extra_forbidden"

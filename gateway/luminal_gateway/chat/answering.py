@@ -19,7 +19,7 @@ from luminal_gateway.services import caller_of, services_of
 from luminal_gateway.text_requests import wrong_route
 from luminal_scheduler.scheduler import Model
 
-_LARGE_BODY_BYTES = 64 * 1024
+_LARGE_BODY_BYTES = 16 * 1024
 _MANY_SCORES = 64
 _STREAM_HEADERS = (
     (b"content-type", b"text/event-stream; charset=utf-8"),

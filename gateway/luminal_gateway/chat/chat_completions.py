@@ -9,7 +9,15 @@ from pydantic import AliasChoices, Field, model_validator
 from luminal_billing.shares import Spent
 from luminal_executors.generation import Delta, Request
 from luminal_gateway.chat.conversing import Conversing, Function, ReplyFormat, past_call
-from luminal_gateway.chat.fields import Arguments, Fields, Text, TokenCount, TopLogprobs, only
+from luminal_gateway.chat.fields import (
+    MOST_MESSAGES,
+    Arguments,
+    Fields,
+    Text,
+    TokenCount,
+    TopLogprobs,
+    only,
+)
 from luminal_gateway.chat.reader import Piece, Reader
 from luminal_gateway.chat.shapes import MOST_CHOICES, ChunkWriter, Json, Reply, scored
 from luminal_gateway.errors import BadFieldError
@@ -73,7 +81,7 @@ class Tool(Fields):
 
 
 class ChatRequest(Conversing):
-    messages: list[Message] = Field(min_length=1)
+    messages: list[Message] = Field(min_length=1, max_length=MOST_MESSAGES)
     max_completion_tokens: TokenCount | None = None
     max_tokens: TokenCount | None = None
     n: int = Field(1, ge=1, le=MOST_CHOICES)

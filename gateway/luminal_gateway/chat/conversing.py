@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from luminal_gateway.chat.fields import Fields, only
+from luminal_gateway.chat.fields import Fields, Object, only
 from luminal_gateway.chat.shapes import GenerationRequest, Json
 from luminal_gateway.errors import BadFieldError
 from luminal_gateway.prompts import jobs
@@ -16,7 +16,7 @@ _MOST_TOOLS = 128
 class Function(Fields):
     name: str = Field(pattern=r"^[a-zA-Z0-9_.:-]{1,128}$")
     description: str | None = None
-    parameters: dict[str, Any] | None = None
+    parameters: Object | None = None
     strict: bool | None = None
 
     @model_validator(mode="after")
@@ -34,7 +34,7 @@ class ReplyFormat(Fields):
     type: Literal["text", "json_object", "json_schema"] = "text"
     name: str | None = None
     description: str | None = None
-    definition: dict[str, Any] | None = Field(default=None, alias="schema")
+    definition: Object | None = Field(default=None, alias="schema")
     strict: bool | None = Field(default=None, description="A schema is always enforced.")
 
     @model_validator(mode="before")
@@ -58,9 +58,9 @@ class ReplyFormat(Fields):
 
 
 class Conversing(GenerationRequest):
-    tool_choice: str | dict[str, Any] = "auto"
+    tool_choice: str | Object = "auto"
     parallel_tool_calls: bool = True
-    chat_template_kwargs: dict[str, Any] = Field({}, description="Variables for the template.")
+    chat_template_kwargs: Object = Field({}, description="Variables for the template.")
     metadata: dict[str, str] = {}
     safety_identifier: str | None = None
     prompt_cache_key: str | None = None

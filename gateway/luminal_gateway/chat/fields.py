@@ -5,6 +5,9 @@ from typing import Annotated, Any, TypeAlias
 import orjson
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+MOST_MESSAGES = 10_000
+_DEEPEST = 100
+
 
 class Fields(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -55,7 +58,18 @@ def _parsed(arguments: Any) -> Any:
     return parsed
 
 
+def _shallow(value: dict[str, Any]) -> dict[str, Any]:
+    """Much of what handles it later is recursive."""
+    level: list[Any] = [value]
+    for _ in range(_DEEPEST):
+        parts = (part.values() if isinstance(part, dict) else part for part in level)
+        if not (level := [x for part in parts for x in part if isinstance(x, dict | list)]):
+            return value
+    raise ValueError(f"it is nested over {_DEEPEST} deep; flatten it")
+
+
+Object: TypeAlias = Annotated[dict[str, Any], AfterValidator(_shallow)]
 Text: TypeAlias = Annotated[str, BeforeValidator(_flattened, str | list[dict[str, Any]])]
-Arguments: TypeAlias = Annotated[dict[str, Any], BeforeValidator(_parsed, str)]
+Arguments: TypeAlias = Annotated[Object, BeforeValidator(_parsed, str)]
 TopLogprobs: TypeAlias = Annotated[int, Field(ge=0, le=20)]
 TokenCount: TypeAlias = Annotated[int, Field(ge=1, lt=2**31)]

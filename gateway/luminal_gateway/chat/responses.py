@@ -7,7 +7,15 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from luminal_executors.generation import Request
 from luminal_gateway.chat.conversing import Conversing, Function, ReplyFormat, past_call
-from luminal_gateway.chat.fields import Arguments, Fields, Text, TokenCount, TopLogprobs, only
+from luminal_gateway.chat.fields import (
+    MOST_MESSAGES,
+    Arguments,
+    Fields,
+    Text,
+    TokenCount,
+    TopLogprobs,
+    only,
+)
 from luminal_gateway.chat.response_writer import ResponseWriter
 from luminal_gateway.chat.shapes import Json, Reply
 from luminal_gateway.prompts.jobs import Job
@@ -91,7 +99,11 @@ class Reasoning(Fields):
 
 
 class ResponseRequest(Conversing):
-    input: Annotated[list[Item], Field(min_length=1), BeforeValidator(_typed, str | list[Json])]
+    input: Annotated[
+        list[Item],
+        Field(min_length=1, max_length=MOST_MESSAGES),
+        BeforeValidator(_typed, str | list[Json]),
+    ]
     instructions: str | None = None
     max_output_tokens: TokenCount | None = None
     top_logprobs: TopLogprobs | None = None

@@ -23,8 +23,8 @@ def main() -> None:
                 result = prompter.prepare(job, context)
         except BadRequestError as error:
             result = error
-        except (MemoryError, RecursionError):
-            result = BadRequestError("The request is too large or too deeply nested; simplify it.")
+        except MemoryError:
+            result = BadRequestError("The request needs too much memory; send less.")
         frame = pickle.dumps(result)
         gateway.sendall(len(frame).to_bytes(8) + frame)
 

@@ -40,9 +40,9 @@ class _Process:
         process.writer.write(pickle.dumps(assets))
         return process
 
-    async def ask(self, question: bytes) -> list[Prompt] | BadRequestError:
+    async def ask(self, job: Job, context: int) -> list[Prompt] | BadRequestError:
         try:
-            self.writer.write(question)
+            self.writer.write(pickle.dumps((job, context)))
             length = int.from_bytes(await self.reader.readexactly(8))
             result: list[Prompt] | BadRequestError = pickle.loads(
                 await self.reader.readexactly(length)
@@ -69,10 +69,6 @@ class Prompters:
     async def prepare(
         self, org_id: int, graph_id: str, assets: Callable[[], Assets], job: Job, context: int
     ) -> list[Prompt]:
-        try:
-            question = pickle.dumps((job, context))
-        except RecursionError:
-            raise BadRequestError("The request is nested too deeply; simplify it.") from None
         turn, key = self._turns[org_id], (org_id, graph_id)
         try:
             async with asyncio.timeout(self._patience):
@@ -82,7 +78,7 @@ class Prompters:
         try:
             process = self._take(key) or await _Process.start(assets())
             try:
-                result = await process.ask(question)
+                result = await process.ask(job, context)
             except BaseException:
                 process.stop()
                 raise

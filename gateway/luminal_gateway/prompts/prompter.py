@@ -44,7 +44,9 @@ class Prompter:
     def _plain(self, prompt: str | list[int], echo: bool, context: int) -> Prompt:
         if isinstance(prompt, str):
             return Prompt(self._encoder.encode(_bounded(prompt, context)), prompt if echo else "")
-        return Prompt(prompt, self._encoder.decode(prompt[:context]) if echo else "")
+        # The scheduler refuses a prompt that is too long or has foreign ids, and says which.
+        decodable = echo and len(prompt) <= context and all(0 <= id < 2**32 for id in prompt)
+        return Prompt(prompt, self._encoder.decode(prompt) if decodable else "")
 
     def _text(self, job: Conversation) -> str:
         messages, tools, variables = self._encoder.defused((job.messages, job.tools, job.variables))
