@@ -17,21 +17,27 @@ def architecture(layers=1, window=None, **changes):
 
 
 def random_weight(rng, shape, kind):
-    """`kind` is a float dtype, or q8, q4, q4k (with offsets) or q6k (blocks of 16)."""
+    """`kind` is a float dtype, or is laid out as GGUF's Q8_0, Q4_0, Q5_0, Q4_K or Q6_K is."""
     if len(shape) == 1:
         return rng.uniform(0.5, 1.5, shape).astype(np.float32)
     spread = shape[1] ** -0.5
     if not kind.startswith("q"):
         return (rng.standard_normal(shape, np.float32) * np.float32(spread)).astype(kind)
-    width, most = {"q8": (32, 128), "q4": (32, 8), "q4k": (32, 8), "q6k": (16, 32)}[kind]
-    blocks = shape[0], shape[1] // width
-    scales = (rng.uniform(1, 2, blocks) * spread / most).astype("f4" if "k" in kind else "f2")
-    if most > 8:
-        return nn.Quantized(rng.integers(-most, most, (*blocks, width), np.int8), scales)
-    pairs = rng.integers(0, 256, (*blocks, width // 2), np.uint8)
-    if kind == "q4":
-        return nn.Quantized(pairs, scales, zero=8)
-    return nn.Quantized(pairs, scales, scales * rng.uniform(-9, -6, blocks).astype("f4"))
+    bits, width = int(kind[1]), 16 if kind == "q6k" else 32
+    blocks, zero = (shape[0], shape[1] // width), 1 << bits - 1
+
+    def scales(size):
+        if "k" not in kind:
+            return (rng.uniform(1, 2, blocks) * size).astype(np.float16)
+        groups = shape[0], shape[1] // 256
+        factors = (rng.uniform(1, 2, groups) * size / 48).astype(np.float16)
+        return nn.Quantized(rng.integers(32, 64, (*groups, 256 // width), np.int8), factors)
+
+    if bits == 8:
+        return nn.Quantized(rng.integers(-128, 128, (*blocks, 32), np.int8), scales(spread / zero))
+    codes = rng.integers(0, 2 * zero, (*blocks, width), np.uint8)
+    offsets = scales(-spread) if kind == "q4k" else None
+    return nn.Quantized.pack(codes, bits, scales(spread / zero), offsets, 0 if offsets else zero)
 
 
 def decoder(kind="float32", seed=0, **changes):

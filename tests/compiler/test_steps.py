@@ -19,7 +19,7 @@ from tests.compiler import graphs
 from tests.compiler.building import NATIVE, TARGETS, WIDE, assert_matches_interpreter, build, plan
 from tests.decoders import step
 
-KINDS = ("q8", "q4", "q4k", "q6k")
+KINDS = ("q8", "q4", "q5", "q4k", "q6k")
 # Each way to multiply bytes: with VNNI, without it, and spelled out.
 BYTES = [x for x in TARGETS if x in (NATIVE, WIDE) or x.name == "AVX2"]
 
@@ -50,8 +50,8 @@ def conversation():
 
 def product(kind, columns=52):
     graph = lm.Graph()
-    weight = decoders.random_weight(np.random.default_rng(0), (columns, 160), kind)
-    x = graph.input("x", ("rows", 160))
+    weight = decoders.random_weight(np.random.default_rng(0), (columns, 512), kind)
+    x = graph.input("x", ("rows", 512))
     nn.functional.linear(x, x.wrap(weight.node())).retrieve("y")
     return graph.program(), weight
 
@@ -88,16 +88,16 @@ def test_a_step_copies_no_cache_and_stores_no_scores():
 def test_a_quantised_weight_is_multiplied_exactly_and_stays_small(kind, tmp_path):
     program, weight = product(kind, columns=250)
     built = build(program, tmp_path, 0)
-    calls = [{"x": graphs.normal(rows, 160)} for rows in (1, 19)]
+    calls = [{"x": graphs.normal(rows, 512)} for rows in (1, 19)]
     assert_matches_interpreter(built, program, calls)
-    stored = sum(x.nbytes for x in (weight.codes, weight.scales, weight.offsets) if x is not None)
+    stored = sum(array.nbytes for array in weight.arrays)
     assert (tmp_path / "weights.bin").stat().st_size < 1.05 * stored
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("target", BYTES, ids=lambda target: target.name)
 def test_fast_precision_multiplies_the_codes_as_bytes(kind, target, tmp_path):
-    (program, _), inputs = product(kind), {"x": graphs.normal(19, 160)}
+    (program, _), inputs = product(kind), {"x": graphs.normal(19, 512)}
     inputs["x"][0] = 0
     words = (Words.INT7, Words.SIGNED) if target is WIDE else target.words
     target = replace(target, words=words)

@@ -41,13 +41,19 @@ class Prefetches:
         block, ahead = schedule.blocks[step], code.fresh()
         nested = not weight.names.isdisjoint(step.depth[len(step.over) :])
         loops = step.depth if nested else step.over
-        lanes = cursor.lanes(code, 0, block.vectors, "ALL")
-        panel = dims.substitute(weight.index, {**lanes.at, **dict.fromkeys(loops, 0)})
+        lanes, here = (cursor.lanes(code, 0, column, "ALL") for column in (block.vectors, 0))
+        origin = dict.fromkeys(loops, 0)
+        panel, own = (dims.substitute(weight.index, {**x.at, **origin}) for x in (lanes, here))
         start, end = cursor.ranges.span(step.rows) if step.rows else ("0", "1")
+        steps = dims.product(extent(axis) for axis in loops if axis in weight.names)
         nbytes = block.vectors * cursor.width * weight.dtype.itemsize
+        if isinstance(span := panel - own, int) and isinstance(steps, int) and steps:
+            nbytes = min(
+                nbytes, max(-(-span * weight.dtype.itemsize // steps), 1)
+            )  # Steps may share.
         count = min(schedule.prefetch, -(-nbytes // _LINE))
         turns = f"{count} * ceil_div({end} - {start}, {block.rows})"
-        depth = integer(count * dims.product(extent(a) for a in loops if a in weight.names))
+        depth = integer(count * steps)
         done = f"({step.rows or 0} - {start}) / {block.rows} * {ahead}_pace * {depth}"
         code.line(f"int64_t {ahead}_pace = least({_LINE}, ceil_div({nbytes}, {turns}));")
         code.line(f"const char *{ahead} = (const char *){lanes.address(weight, panel)} + {done};")

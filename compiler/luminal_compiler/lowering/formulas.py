@@ -22,6 +22,8 @@ def literal(number: Scalar, dtype: DType) -> Value:
 def cast(x: Value, dtype: DType) -> Value:
     if x.op is Kind.INDEX and dtype.is_integer and fits(x.index, x.dtype) and fits(x.index, dtype):
         return value(Kind.INDEX, dtype, *x.operands, index=x.index)
+    if x.op is Kind.LITERAL and x.dtype.is_integer and dtype.is_integer:
+        return literal(x.arg, dtype)
     return x if x.dtype is dtype else value(Op.CAST, dtype, x)
 
 

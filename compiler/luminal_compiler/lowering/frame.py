@@ -20,7 +20,8 @@ class Frame:
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self.tiled: Collection[Axis | None] = ()
-        self.cut: Axis | None = None
+        self.singles: Axis | None = None
+        """An axis whose elements are likely to be sequences of their own, and to share nothing."""
         self.arguments: dict[Argument, Memory] = {}
         self._locals: dict[Hashable, Memory] = {}
         self._axes: dict[Axis, Axis] = {}

@@ -50,7 +50,7 @@ def choose_layouts(groups: Sequence[Group], sizes: Sizes, lanes: int) -> dict[St
 
 
 def _choose(stage: Stage, group: Group, reads: list[_Access], sizes: Sizes, lanes: int) -> Layout:
-    fixed = stage.term.op in ROW_MAJOR
+    fixed = _is_row_major(stage)
     order = stage.term.axes if fixed else _as_read(stage)
     if not stage.term.operands:
         return Layout(order)
@@ -64,6 +64,12 @@ def _choose(stage: Stage, group: Group, reads: list[_Access], sizes: Sizes, lane
     body = [read for read in reads if read.site.part == "body" and not read.constant]
     strides = {axis: _stride(body, axis, sizes) for axis in over}
     return Layout(order, vector, tuple(sorted(over, key=lambda a: (a == vector, -strides[a]))))
+
+
+def _is_row_major(stage: Stage) -> bool:
+    """Bytes for a nested dot must lie as their blocks do, or it could not take them as words."""
+    nested = any(site.stage.nested for site in stage.uses)
+    return stage.term.op in ROW_MAJOR or (nested and stage.term.dtype.itemsize == 1)
 
 
 def _as_read(stage: Stage) -> tuple[Axis, ...]:
@@ -98,7 +104,7 @@ def _cost(
     inner = volume(loops, sizes) * share
     outer = outputs * (share if vector in axes else 1)
     cycles = inner + outer * (1 if vector in axes else _ACROSS_LANES)
-    if stage.term.op in ROW_MAJOR and vector in axes and slope(row_major(axes), vector) != 1:
+    if _is_row_major(stage) and vector in axes and slope(row_major(axes), vector) != 1:
         cycles += outputs
     for read in reads:
         names, in_body = dims.names(read.offset), read.site.part == "body"

@@ -14,8 +14,6 @@ from luminal_compiler.tiles import Kind, Step, Value
 # The most elements of a packed operand for each point of the grid.
 _PACKED_DEPTH = 1 << 14
 _REUSE_TO_PACK = 4
-# An axis that is cut into sequences counts as this long, and as 1 unless it is long enough.
-_FEW_ROWS, _LONG_ENOUGH = 2.5, 32
 # Rows this far apart fall into a few sets of the cache, so they are worth copying for this reuse.
 _FAR_APART, _REUSE_TO_COPY = 512, 64
 
@@ -61,19 +59,20 @@ def _reusing(step: Step) -> list[Axis]:
     return [axis for axis in others if all(axis not in operand.names for operand in vectors)]
 
 
-def _with_rows(step: Step, sizes: Sizes, cut: Axis | None) -> Step:
+def _with_rows(step: Step, sizes: Sizes, singles: Axis | None) -> Step:
     if step.reduce is None:
         return step
-    others = [axis for axis in step.axes if axis != step.vector and extent(axis) != 1]
+    others = [
+        axis for axis in step.axes if axis not in (step.vector, singles) and extent(axis) != 1
+    ]
     if reusing := [axis for axis in _reusing(step) if axis in others]:
-        lengths = {axis: _FEW_ROWS if axis == cut else volume([axis], sizes) for axis in reusing}
-        return replace(step, rows=max(reusing[::-1], key=lengths.__getitem__))
-    return replace(step, rows=others[-1] if others else None)
+        return replace(step, rows=max(reusing[::-1], key=lambda axis: volume([axis], sizes)))
+    return replace(step, rows=others[-1] if others and not (singles and step.is_dot) else None)
 
 
 def blocked(step: Step, frame: Frame, sizes: Sizes, alone: bool) -> Iterator[Step]:
     """`step` with its rows chosen, after any steps that copy a dot's awkward operands to tiles."""
-    step = _with_rows(step, sizes, frame.cut)
+    step = _with_rows(step, sizes, frame.singles)
     if step.reduce is None or not step.is_dot or step.vector not in step.axes or step.nested:
         yield step
         return
@@ -82,20 +81,14 @@ def blocked(step: Step, frame: Frame, sizes: Sizes, alone: bool) -> Iterator[Ste
         outer = [a for a in step.axes if a in operand.names and a != step.vector]
         along = [step.vector] if step.vector in operand.names else []
         axes = (*outer, *(axis for axis in step.over if axis in operand.names), *along)
-        reuse = _reuse(step, operand, sizes, frame.cut)
+        # A single token's heads share its keys in registers, if at all.
+        reuse = 1 if frame.singles and along else volume(set(step.axes) - operand.names, sizes)
         if not axes or volume(set(axes).difference(frame.tiled), sizes) > _PACKED_DEPTH:
             continue
         if reuse >= _reuse_to_pack(operand, axes, step, frame.lanes, sizes, alone):
             operands[position] = frame.whole((step, position), operand.dtype, axes)
             yield Step(axes, axes[-1], operands[position], operand)
     yield replace(step, reduce=replace(step.reduce, operands=tuple(operands)))
-
-
-def _reuse(step: Step, operand: Value, sizes: Sizes, cut: Axis | None) -> int:
-    """How often a dot reads each element. Single tokens share theirs in registers, if at all."""
-    short = cut is not None and volume([cut], sizes) < _LONG_ENOUGH
-    paged = any(part.op is Kind.LOOKUP for part in tiles.parts([operand]))
-    return 1 if short and paged else volume(set(step.axes) - operand.names, sizes)
 
 
 def _reuse_to_pack(

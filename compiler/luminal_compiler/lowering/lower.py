@@ -43,6 +43,8 @@ class Context:
     sizes: Sizes
     lanes: int
     words: Collection[Words]
+    decoding: bool
+    """Whether the plan is for steps with one token of each sequence."""
 
 
 def lower(group: Group, context: Context, copy: bool) -> list[tuple[Kernel, list[Argument]]]:
@@ -75,7 +77,7 @@ class _Lowering:
     def stages(self) -> Iterator[Kernel]:
         group, frame, sizes = self.group, self.frame, self.context.sizes
         bounds = tuple(map(self._bound, group.limits))
-        frame.cut = tiles.between(bounds)
+        frame.singles = tiles.between(bounds) if self.context.decoding else None
         if self.stream:
             head, loop, tail, checks = one_pass(group, frame, sizes, self._step)
             yield Kernel(self.grid, head, self.stream, loop, tail, bounds, checks)

@@ -109,8 +109,8 @@ def _joint_grid(
 
 def _has_weight(stage: Stage) -> bool:
     def is_weight(term: Term) -> bool:
-        while term.op in (Form.VIEW, Op.CAST):
-            term = term.operands[0]
+        if term.op in (Form.VIEW, Op.CAST, Op.MUL):
+            return all(map(is_weight, term.operands))
         return weights.is_constant(term)
 
     if stage.anchor is None or stage.anchor.op is not Form.DOT:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from luminal.ir import dims
+from luminal.ir import dims, paging
 from luminal.ir.dims import Dim, Name
 from luminal.ir.node import Loop, Node
 from luminal.ir.ops import Op
@@ -66,6 +66,12 @@ class Planner:
         commits = tuple(Move(sources[node], new, new.nbytes) for node, new in fresh.items())
         return Plan(self.sizes, self.reach, actions, commits)
 
+    @property
+    def _decoding(self) -> bool:
+        if self.program.paging is None:
+            return False
+        return dims.evaluate(self._renamed(paging.TOKENS - paging.WANTED), self.sizes) == 0
+
     @cached_property
     def _in_place(self) -> set[Node]:
         """The caches that a scatter can change where they lie, since nothing else reads them."""
@@ -87,7 +93,8 @@ class Planner:
         stages = {stage.term: stage for group in groups for stage in group.stages}
         layouts = choose_layouts(groups, self.sizes, self.target.lanes)
         padded = find_padded(groups, layouts)
-        context = Context(stages, layouts, padded, self.sizes, self.target.lanes, self.target.words)
+        lanes, words = self.target.lanes, self.target.words
+        context = Context(stages, layouts, padded, self.sizes, lanes, words, self._decoding)
         homes: dict[Term, Place] = dict(zip(extraction.roots, targets, strict=True))
         results: dict[Term, list[Buffer]] = {}
         # These start as what their home holds already, so they need not copy it there.

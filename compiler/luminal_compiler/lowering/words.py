@@ -1,6 +1,6 @@
 """A dot of narrow operands takes several of them at once, as one 32-bit word for each lane."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from luminal.ir import dims
@@ -24,38 +24,23 @@ _FORMATS = {
 def in_words(
     dot: Reduce, term: Term, vector: Axis | None, frame: Frame, available: Collection[Words]
 ) -> Reduce:
-    """`dot`, which is `term`, on words: if it has a packed weight and a row in order."""
+    """`dot`, which is `term`, on words: if it has packed weights and a row in order."""
     narrow = [x.operands[0] for x in dot.operands if x.op is Op.CAST]
-    loads = [_only_load(x) for x in narrow]
-    if len(narrow) < 2 or vector is None or not dot.over or not loads[0] or not loads[1]:
+    loads = [part for part in tiles.parts(narrow) if part.op is Kind.LOAD]
+    rows = [load for load in loads if not load.arg.constant]
+    if len(narrow) < 2 or vector is None or len(rows) != 1 or vector in rows[0].names:
         return dot
-    row, weight = sorted((loads[0], loads[1]), key=lambda load: load.arg.constant)
+    (row,) = rows
     # The unsigned one goes first, and else the weight.
     narrow.sort(key=lambda x: (x.dtype is not DType.UINT8, x is row))
     formats = _FORMATS.get((narrow[0].dtype, narrow[1].dtype, dot.dtype), ())
-    usable = (x for x in formats if x in available and _in_range(x, narrow[0], term))
-    packed = next((key for key, memory in frame.arguments.items() if memory == weight.arg), None)
+    words = next((x for x in formats if x in available and _in_range(x, narrow[0], term)), None)
     depth = next((axis for axis in dot.over[::-1] if tiles.slope(row.index, axis) == 1), None)
-    words = next(usable, None)
-    if not words or not depth or not isinstance(packed, Packed) or not packed.lanes:
+    run = 4 // narrow[0].dtype.itemsize
+    if words is None or depth is None or extent(depth) % run != 0:
         return dot
-    run, lane = 4 // row.dtype.itemsize, dims.lift(vector) % packed.lanes
     word = new_axis(f"{depth}w", extent(depth) // run)
-    starts = [
-        dims.substitute(x, {depth: run * dims.lift(word)}) for x in (row.index, weight.index - lane)
-    ]
-    rests = extent(depth) % run, packed.depth % run, starts[0] % run
-    whole = all(rest == 0 for rest in (*rests, starts[1] % (run * packed.lanes)))
-    if not whole or tiles.slope(weight.index, depth) != packed.lanes or vector in row.names:
-        return dot
-    places = {
-        row: (row.arg, starts[0] // run),
-        weight: (frame.argument(replace(packed, run=run), weight.dtype), starts[1] // run + lane),
-    }
-    loaded = {
-        old: tiles.value(Kind.LOAD, DType.UINT32, arg=memory, index=index)
-        for old, (memory, index) in places.items()
-    }
+    loaded = {load: _word_load(load, vector, depth, word, run, frame) for load in loads}
     a, b = (_wordwise(x, loaded, depth) for x in narrow)
     if a is None or b is None:
         return dot
@@ -63,40 +48,75 @@ def in_words(
     return Reduce(Op.ADD, over, (a, b), dot.dtype, words)
 
 
-def _only_load(x: Value) -> Value | None:
-    match [part for part in tiles.parts([x]) if part.op is Kind.LOAD]:
-        case [load] if not load.guards and not load.operands:
-            return load if load.dtype.itemsize == x.dtype.itemsize else None
-    return None
+def _word_load(
+    load: Value, vector: Axis, depth: Axis, word: Axis, run: int, frame: Frame
+) -> Value | None:
+    """The load of each `run` of elements along `depth`. A weight is packed anew to have them."""
+    memory, lanes, lane = load.arg, 1, 0 * dims.lift(vector)
+    if memory.constant:
+        packed = next(key for key, known in frame.arguments.items() if known == memory)
+        if not isinstance(packed, Packed) or not packed.lanes or packed.depth % run != 0:
+            return None
+        lanes, lane = packed.lanes, dims.lift(vector) % packed.lanes
+        memory = frame.argument(replace(packed, run=run), load.dtype)
+    start = dims.substitute(load.index - lane, {depth: run * dims.lift(word)})
+    whole = tiles.slope(load.index, depth) == lanes and start % (run * lanes) == 0
+    if not whole or load.guards or load.operands or load.dtype.itemsize * run != 4:
+        return None
+    return tiles.value(Kind.LOAD, DType.UINT32, arg=memory, index=start // run + lane)
 
 
-def _wordwise(x: Value, loaded: dict[Value, Value], depth: Axis) -> Value | None:
+def _wordwise(x: Value, loaded: Mapping[Value, Value | None], depth: Axis) -> Value | None:
     """What does to a word what `x` does to each of its bytes, if anything does."""
     if x in loaded or x.dtype not in (DType.INT8, DType.UINT8):
         return loaded.get(x)
+    operands: list[Value | None]
     match x.op, x.operands:
         case Op.CAST, [source]:
             return _wordwise(source, loaded, depth)
-        case (Op.AND | Op.XOR) as op, [source, Value(op=Kind.LITERAL, arg=mask)]:
-            shift = None
-            if (op, source.op, x.dtype) == (Op.AND, Op.SHIFT_RIGHT, DType.UINT8):
-                source, shift = source.operands
-                low, high = dims.bounds(shift.index)
-                # The mask must drop the bits that come in from the next byte.
-                plain = shift.op is Kind.INDEX and depth not in shift.names
-                if not plain or low < 0 or high + mask.bit_length() > 8:
-                    return None
-            if (word := _wordwise(source, loaded, depth)) is not None:
-                word = apply(Op.SHIFT_RIGHT, word, cast(shift, word.dtype)) if shift else word
-                return apply(op, word, literal(mask % 256 * 0x01010101, word.dtype))
-    return None
+        case Kind.LITERAL, _:
+            return literal(x.arg % 256 * 0x01010101, DType.UINT32)
+        case Op.AND, [Value(Op.SHIFT_RIGHT, [source, count], DType.UINT8), mask]:
+            # The mask must drop the bits that come in from the next byte.
+            moved = _shifted(Op.SHIFT_RIGHT, _wordwise(source, loaded, depth), count, mask, depth)
+            operands = [moved, _wordwise(mask, loaded, depth)]
+        case Op.SHIFT_LEFT, [source, count]:
+            return _shifted(Op.SHIFT_LEFT, _wordwise(source, loaded, depth), count, source, depth)
+        case ((Op.AND | Op.OR | Op.XOR), _):
+            operands = [_wordwise(operand, loaded, depth) for operand in x.operands]
+        case _:
+            return None
+    a, b = operands
+    return a and b and apply(Op(x.op), a, b)
+
+
+def _shifted(op: Op, word: Value | None, count: Value, field: Value, depth: Axis) -> Value | None:
+    """`word` shifted, if a `field` that is `count` bits up still lies within its byte."""
+    low, high = dims.bounds(count.arg if count.op is Kind.LITERAL else count.index)
+    plain = count.op in (Kind.LITERAL, Kind.INDEX) and depth not in count.names
+    if word is None or not plain or low < 0 or high + _bits(field) > 8:
+        return None
+    return apply(op, word, cast(count, word.dtype))
+
+
+def _bits(x: Value) -> int:
+    """How many of a byte's bits `x` can have set."""
+    match x.op, x.operands:
+        case Kind.LITERAL, _:
+            return int(x.arg % 256).bit_length()
+        case Op.AND, _:
+            return min(map(_bits, x.operands))
+        case Op.OR, _:
+            return max(map(_bits, x.operands))
+        case Op.SHIFT_LEFT, [field, Value(Kind.LITERAL, arg=int(count))]:
+            return min(_bits(field) + count % 256, 8)
+    return 8
 
 
 def _in_range(words: Words, first: Value, term: Term) -> bool:
     """Whether the operands keep to what the format asks of them."""
     if words is Words.INT7:
-        mask = first.operands[1] if first.op is Op.AND else first
-        return mask.op is Kind.LITERAL and mask.arg < 128
+        return _bits(first) < 8
     return words is not Words.SIGNED or any(map(_is_clamped, term.operands))
 
 

@@ -19,7 +19,7 @@ from luminal.ir.dtypes import DType
 from luminal.ir.node import Node, intern
 from luminal.ir.ops import VIEWS, Op
 from luminal_compiler.rewriting import indexing
-from luminal_compiler.rewriting.blocks import BlockProduct, with_number
+from luminal_compiler.rewriting.blocks import BlockProduct
 from luminal_compiler.terms import new_axis
 from luminal_compiler.tiles import Words
 
@@ -108,7 +108,7 @@ class Contraction:
         if words is Words.INT16:
             total = self._sum(p.cast(x, DType.INT16), p.constant(weight), DType.INT32)
         else:  # The instruction takes its input unsigned, so 128 is added and taken back.
-            unsigned = p.cast(with_number(Op.ADD, x, 128), DType.UINT8)
+            unsigned = p.cast(p.with_number(Op.ADD, x, 128), DType.UINT8)
             excess = p.constant(-128 * weight.sum(columns, np.int32, keepdims=True))
             total = self._sum(unsigned, p.constant(weight), DType.INT32)
             total = p.elementwise(Op.ADD, total, self.weight.per_result(excess, self.axes))
@@ -125,31 +125,33 @@ class Contraction:
 def in_bytes(product: BlockProduct, words: Collection[Words]) -> Node | None:
     """`product` with each block of its input rounded to int8, if any of `words` can take that."""
     codes, zero = product.codes, product.zero
-    if product.has_nibbles:
+    if product.has_fields:
         if Words.INT8 not in words and Words.INT7 not in words:
             return None
     elif codes.op is not Op.CONSTANT or codes.dtype is not DType.INT8:
         return None
     elif Words.INT8 in words:  # The instruction takes these unsigned.
-        codes, zero = with_number(Op.XOR, p.cast(codes, DType.UINT8), 128), 128
+        codes, zero = p.with_number(Op.XOR, p.cast(codes, DType.UINT8), 128), 128
     elif Words.SIGNED not in words:
         return None
     rounded, steps = _quantised(product.x, (2,), 127)
-    x = p.cast(p.cast(with_number(Op.MAX, rounded, -127), DType.INT8), DType.INT32)
+    x = p.cast(p.cast(p.with_number(Op.MAX, rounded, -127), DType.INT8), DType.INT32)
     partial, sums = (
         product.by_block(x, p.cast(codes, DType.INT32)),
         p.reduce(Op.SUM_REDUCE, x, (2,)),
     )
     if zero:
-        partial = p.elementwise(Op.ADD, partial, product.each_row(with_number(Op.MUL, sums, -zero)))
+        partial = p.elementwise(
+            Op.ADD, partial, product.each_row(p.with_number(Op.MUL, sums, -zero))
+        )
     return product.total(p.cast(partial, DType.FLOAT32), p.cast(sums, DType.FLOAT32), steps)
 
 
 def _quantised(x: Node, axes: tuple[int, ...], levels: int) -> tuple[Node, Node]:
     """Whole numbers within ±`levels`, and the step between them for each row."""
-    magnitude = p.elementwise(Op.MAX, x, with_number(Op.MUL, x, -1))
+    magnitude = p.elementwise(Op.MAX, x, p.with_number(Op.MUL, x, -1))
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     largest = p.reshape(p.reduce(Op.MAX_REDUCE, magnitude, axes), kept)
-    step = with_number(Op.MUL, with_number(Op.MAX, largest, _TINY), 1 / levels)
+    step = p.with_number(Op.MUL, p.with_number(Op.MAX, largest, _TINY), 1 / levels)
     scaled = p.elementwise(Op.MUL, x, p.expand(p.elementwise(Op.RECIP, step), x.shape))
     return p.elementwise(Op.ROUND, scaled), step

@@ -58,18 +58,17 @@ class BlockProduct:
         if not fits or x.shape[:-2] != node.shape[:-1]:
             return None
         x = p.reshape(x, (dims.product(x.shape[:-1]), blocks, width))
-        return cls(x, *(_nibbles(codes) or (codes, 0)), scales, offsets, node.shape)
+        return cls(x, *_unsigned(codes), scales, offsets, node.shape)
 
     @property
-    def has_nibbles(self) -> bool:
-        return _are_nibbles(self.codes)
+    def has_fields(self) -> bool:
+        """Whether the codes are parts of bytes, and so below 128."""
+        return _bits(self.codes) < 8
 
     def exact(self) -> Node:
         codes, sums = self.codes, p.reduce(Op.SUM_REDUCE, self.x, (2,))
-        if self.has_nibbles:  # Few CPUs can shift single bytes.
-            parts = (p.cast(part, DType.INT32) for part in codes.sources[0].sources)
-            codes = with_number(Op.AND, p.elementwise(Op.SHIFT_RIGHT, *parts), 15)
-            codes = with_number(Op.ADD, codes, -self.zero) if self.zero else codes
+        codes = _widened(codes) if self.has_fields else codes
+        codes = p.with_number(Op.ADD, codes, -self.zero) if self.zero else codes
         return self.total(self.by_block(self.x, p.cast(codes, DType.FLOAT32)), sums)
 
     def by_block(self, x: Node, codes: Node) -> Node:
@@ -101,29 +100,39 @@ class BlockProduct:
 
 
 def holds_codes(node: Node) -> bool:
-    """Whether `node` is a constant with a byte, or half of one, for each element of some blocks."""
+    """Whether `node` is a constant of bytes in the shape of blocks."""
     is_bytes = node.op is Op.CONSTANT and node.dtype in (DType.INT8, DType.UINT8)
     return is_bytes and node.rank == 3 and node.shape[2] in (_WIDTHS[0] // 2, *_WIDTHS)
 
 
-def with_number(op: Op, x: Node, number: float) -> Node:
-    return p.elementwise(op, x, p.full(x.shape, number, x.dtype))
-
-
-def _nibbles(codes: Node) -> tuple[Node, int] | None:
-    """The halves of bytes that `codes` are made from, and the zero that was taken from those."""
+def _unsigned(codes: Node) -> tuple[Node, int]:
+    """The fields of bytes that `codes` are made from, if any, and the zero taken from those."""
     signed, zero = _below(codes, Op.RESHAPE), 0
     if signed.op is Op.ADD and signed.sources[1].op is Op.FULL:
         signed, zero = signed.sources[0], -signed.sources[1].arg
-    fits = signed.op is Op.CAST and signed.shape[:2] == codes.shape[:2] and 0 <= zero < 16
-    return (signed.sources[0], zero) if fits and _are_nibbles(signed.sources[0]) else None
+    fits = signed.op is Op.CAST and signed.shape[:2] == codes.shape[:2] and 0 <= zero < 128
+    return (signed.sources[0], zero) if fits and _bits(signed.sources[0]) < 8 else (codes, 0)
 
 
-def _are_nibbles(node: Node) -> bool:
-    match node:
-        case Node(Op.AND, [Node(Op.SHIFT_RIGHT), Node(Op.FULL, arg=15)], _, DType.UINT8):
-            return True
-    return False
+def _bits(node: Node) -> int:
+    """How many bits `node` has at most, if it joins fields of bytes. Otherwise eight or more."""
+    match node.op, node.sources, node.dtype:
+        case Op.AND, [Node(Op.SHIFT_RIGHT), Node(Op.FULL, arg=int(mask))], DType.UINT8:
+            return mask.bit_length()
+        case Op.SHIFT_LEFT, [field, Node(Op.FULL, arg=int(count))], DType.UINT8:
+            return _bits(field) + count
+        case Op.OR, [low, high], DType.UINT8:
+            return max(_bits(low), _bits(high))
+    return 8
+
+
+def _widened(node: Node) -> Node:
+    """Fields, taken in int32: few CPUs can shift single bytes."""
+    if node.op in (Op.AND, Op.OR, Op.SHIFT_LEFT):
+        return p.elementwise(node.op, *map(_widened, node.sources))
+    if node.op is Op.SHIFT_RIGHT:
+        return p.elementwise(node.op, *(p.cast(source, DType.INT32) for source in node.sources))
+    return p.cast(node, DType.INT32)
 
 
 def _below(node: Node, op: Op) -> Node:

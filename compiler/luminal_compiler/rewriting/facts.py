@@ -22,7 +22,7 @@ from luminal_compiler.terms import (
     toposort,
 )
 
-_UNPACKING = frozenset({Op.CAST, Op.ADD, Op.AND, Op.XOR, Op.SHIFT_RIGHT})
+_UNPACKING = frozenset({Op.CAST, Op.ADD, Op.AND, Op.OR, Op.XOR, Op.SHIFT_LEFT, Op.SHIFT_RIGHT})
 
 
 class Facts:
@@ -81,10 +81,10 @@ def _traits(term: Term) -> Iterator[str]:
         yield "highest"
     if term.op is Op.CAST and term.dtype.itemsize > term.operands[0].dtype.itemsize:
         yield "widens"
-    if term.op in _UNPACKING and term.dtype.is_integer:
+    if term.op in (_UNPACKING if term.dtype.is_integer else (Op.CAST, Op.MUL)):
         yield "unpacks"
-    if term.op in (Op.FULL, Op.IOTA) or weights.is_constant(term):
-        yield "fixed"
+    if term.op in (Op.FULL, Op.IOTA) or (weights.is_constant(term) and term.dtype.itemsize < 4):
+        yield "narrow"
     if term.op is Op.GATHER and beneath(term.operands[0]).op is Op.SCATTER:
         yield "cached"
     if term.op is Op.GATHER and all(index.op is Op.IOTA for index in term.operands[1:]):

@@ -159,6 +159,10 @@ class _Graph:
             if read.value.node.op is Op.CONSTANT and value.op in (Op.MUL, Op.CAST):
                 used = dims.names(*read.index)
                 whole |= used if len(used) > 1 else set()
+            elif (
+                read.value.op is Op.SCATTER and value.op is Op.GATHER
+            ):  # So do the rows of a cache.
+                whole |= dims.names(*read.index)
         for _, read in reads:
             if read.value.op not in _PRIVATE and not read.guards:
                 for axis, at in zip(read.value.axes, read.index, strict=True):

@@ -124,7 +124,7 @@ def _parameters(program: Program) -> int:
     constants = [node for node in program.nodes if node.op is Op.CONSTANT]
     names = {node.arg.name for node in constants}
     quantized = {name for name in names if f"{name}.scales" in names}
-    beside = {f"{name}.{part}" for name in quantized for part in ("scales", "offsets")}
+    beside = {f"{name}.{part}" for name in quantized for part in ("scales", "offsets", "high")}
     return sum(
         node.arg.data.size * (2 if node.arg.name in quantized and node.dtype is DType.UINT8 else 1)
         for node in constants

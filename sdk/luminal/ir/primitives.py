@@ -130,6 +130,10 @@ def elementwise(op: Op, *operands: Node) -> Node:
     return _node(op, operands, first.shape, DType.BOOL if row.compares else first.dtype)
 
 
+def with_number(op: Op, x: Node, number: Scalar) -> Node:
+    return elementwise(op, x, full(x.shape, number, x.dtype))
+
+
 def cast(x: Node, dtype: DType) -> Node:
     """Floats become integers toward zero and saturating, with NaN as 0. Integers wrap."""
     return x if dtype is x.dtype else _node(Op.CAST, (x,), x.shape, dtype)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from luminal.errors import FormatError
+from luminal.ir import interpreter
 from luminal.ir.dtypes import Array
 from luminal.nn import Quantized
 
@@ -31,8 +32,7 @@ def take(weight: Weight, rows: Rows) -> Slab:
     if isinstance(weight, Derived):
         return weight.compute(rows)
     if isinstance(weight, Quantized):
-        offsets = None if weight.offsets is None else weight.offsets[rows]
-        return Quantized(weight.codes[rows], weight.scales[rows], offsets, weight.zero)
+        return weight.map(lambda array: array[rows])
     return weight[rows]
 
 
@@ -59,19 +59,8 @@ def reordered(name: str, weight: Weight, order: Array) -> Weight:
 def floats(slab: Slab) -> Array:
     if not isinstance(slab, Quantized):
         return slab.astype(np.float32, copy=False)
-    codes = slab.codes
-    if codes.dtype == np.uint8:
-        codes = np.concatenate([codes & 15, codes >> 4], -1).view(np.int8) - np.int8(slab.zero)
-    values = codes * slab.scales.astype(np.float32)[..., None]
-    if slab.offsets is not None:
-        values += slab.offsets[..., None]
-    return np.reshape(values, slab.shape)
-
-
-def paired(codes: Array) -> Array:
-    """Blocks of 4-bit codes, each in a uint8, with two to a byte as `Quantized` has them."""
-    low, high = np.split(codes, 2, axis=-1)
-    return np.asarray(low | high << 4)
+    (values,) = interpreter.evaluate([slab.node()], {}, {})
+    return np.array(values)
 
 
 def _picked(weight: Weight, numbers: Array) -> Derived:

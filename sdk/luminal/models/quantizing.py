@@ -8,7 +8,7 @@ import numpy as np
 
 from luminal.errors import UnsupportedError
 from luminal.ir.dtypes import Array, DType
-from luminal.models.matrices import Derived, Slab, Weight, floats, paired, slabs, take
+from luminal.models.matrices import Derived, Slab, Weight, floats, slabs, take
 from luminal.models.spill import Spill
 from luminal.models.storage import Storage, stored_as
 from luminal.nn import Quantized
@@ -41,18 +41,14 @@ def _stored(name: str, weight: Weight, storage: Storage, spill: Spill) -> Slab:
     if sample is row and not isinstance(weight, Derived):
         return weight
     parts = (_parts(_converted(name, slab, storage)) for slab in slabs(weight))
-    arrays = spill.stack(weight.shape[0], parts)
+    arrays = iter(spill.stack(weight.shape[0], parts))
     if not isinstance(weight, Derived):
         release(_parts(weight)[0])
-    if isinstance(sample, Quantized):
-        return Quantized(arrays[0], arrays[1], arrays[2] if arrays[2:] else None, sample.zero)
-    return arrays[0]
+    return sample.map(lambda _: next(arrays)) if isinstance(sample, Quantized) else next(arrays)
 
 
 def _parts(slab: Slab) -> list[Array]:
-    if isinstance(slab, Quantized):
-        return [part for part in (slab.codes, slab.scales, slab.offsets) if part is not None]
-    return [slab]
+    return slab.arrays if isinstance(slab, Quantized) else [slab]
 
 
 def _converted(name: str, slab: Slab, storage: Storage) -> Slab:
@@ -60,12 +56,13 @@ def _converted(name: str, slab: Slab, storage: Storage) -> Slab:
         return stored_as(name, floats(slab) if isinstance(slab, Quantized) else slab, storage)
     if storage is None or slab.shape[1] % BLOCK:
         return slab
-    if isinstance(slab, Quantized) and (storage == "q8" or slab.codes.dtype == np.uint8):
+    nibbles = isinstance(slab, Quantized) and slab.codes.dtype == np.uint8 and slab.high is None
+    if nibbles or (isinstance(slab, Quantized) and storage == "q8"):
         return slab  # Rounding it again would lose more and save nothing.
     blocks = floats(slab).reshape(slab.shape[0], -1, BLOCK)
     with np.errstate(over="ignore", invalid="ignore"):
         quantized = _q8(blocks) if storage == "q8" else _q4(blocks)
-    if not np.isfinite(quantized.scales).all():
+    if not all(np.isfinite(part).all() for part in quantized.arrays[1:]):
         raise UnsupportedError(f"Weight {name!r} has values that {storage} cannot hold.")
     return quantized
 
@@ -81,7 +78,7 @@ def _q4(blocks: Array) -> Quantized:
     # That is llama.cpp's Q4_0. The least-squares scale for those codes comes closer.
     scales = (np.vecdot(blocks, draft) / np.vecdot(draft, draft).clip(1)).astype(np.float16)
     codes = _codes(blocks, scales, -8, 7)
-    return Quantized(paired((codes + 8).astype(np.uint8)), scales, zero=8)
+    return Quantized.pack((codes + 8).astype(np.uint8), 4, scales, zero=8)
 
 
 def _extremes(blocks: Array) -> Array:

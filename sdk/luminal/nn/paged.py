@@ -75,8 +75,8 @@ class PagedStep:
 
     def _find(self, place: Tensor) -> tuple[Tensor, Tensor]:
         """The page and the slot for a place on the axis of keys."""
-        size = p.full(place.shape, self._page_tokens, place.dtype)
-        entry, slot = (place.wrap(p.elementwise(op, place.node, size)) for op in (Op.DIV, Op.MOD))
+        size = self._page_tokens
+        entry, slot = (place.wrap(p.with_number(op, place.node, size)) for op in (Op.DIV, Op.MOD))
         return _load(self._pages, entry), slot
 
 

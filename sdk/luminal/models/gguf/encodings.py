@@ -11,7 +11,7 @@ import numpy as np
 
 from luminal.errors import UnsupportedError
 from luminal.ir.dtypes import Array, DType
-from luminal.models.matrices import Derived, Slab, Weight, paired
+from luminal.models.matrices import Derived, Slab, Weight
 from luminal.nn import Quantized
 
 
@@ -73,44 +73,41 @@ def _q4_1(raw: Array) -> Quantized:
 
 
 def _q5_0(raw: Array) -> Quantized:
-    return Quantized(_five_bits(raw[..., 2:]) - 16, _half(raw, 0))
+    return Quantized.pack(_five_bits(raw[..., 2:]), 5, _half(raw, 0), zero=16)
 
 
 def _q5_1(raw: Array) -> Quantized:
-    return Quantized(_five_bits(raw[..., 4:]), _half(raw, 0), _half(raw, 2))
+    return Quantized.pack(_five_bits(raw[..., 4:]), 5, _half(raw, 0), _half(raw, 2))
 
 
 def _five_bits(raw: Array) -> Array:
     high = np.unpackbits(raw[..., :4], axis=-1, bitorder="little")
-    return np.asarray(_fields(raw[..., 4:], 4, 16) | high << 4).view(np.int8)
+    return np.asarray(_fields(raw[..., 4:], 4, 16) | high << 4)
 
 
 def _q4_k(raw: Array) -> Quantized:
-    return Quantized(paired(_blocks(_fields(raw[..., 16:], 4, 32), 32)), *_sub_scales(raw))
+    return Quantized.pack(_blocks(_fields(raw[..., 16:], 4, 32), 32), 4, *_sub_scales(raw))
 
 
 def _q5_k(raw: Array) -> Quantized:
     codes = _fields(raw[..., 48:], 4, 32) | _fields(raw[..., 16:48], 1, 32) << 4
-    return Quantized(_blocks(codes, 32).view(np.int8), *_sub_scales(raw))
+    return Quantized.pack(_blocks(codes, 32), 5, *_sub_scales(raw))
 
 
-def _sub_scales(raw: Array) -> tuple[Array, Array]:
+def _sub_scales(raw: Array) -> tuple[Quantized, Quantized]:
     """Twelve bytes hold a 6-bit scale and a 6-bit minimum for each of eight blocks."""
     scales, minima, shared = np.split(raw[..., 4:16], 3, axis=-1)
     scales = np.concatenate([scales & 63, shared & 15 | scales >> 6 << 4], -1)
     minima = np.concatenate([minima & 63, shared >> 4 | minima >> 6 << 4], -1)
-    return _times(scales, _half(raw, 0)), -_times(minima, _half(raw, 2))
+    return Quantized(scales.view(np.int8), _half(raw, 0)), Quantized(
+        minima.view(np.int8), -_half(raw, 2)
+    )
 
 
 def _q6_k(raw: Array) -> Quantized:
     codes = _fields(raw[..., :128], 4, 64) | _fields(raw[..., 128:192], 2, 32) << 4
-    scales = _times(raw[..., 192:208].view(np.int8), _half(raw, 208))
-    return Quantized(_blocks(codes, 16).view(np.int8) - 32, scales)
-
-
-def _times(small: Array, factors: Array) -> Array:
-    """Exact, since float32 has more bits than a float16 and a byte together."""
-    return np.reshape(small * factors.astype(np.float32)[..., None], (len(small), -1))
+    scales = Quantized(raw[..., 192:208].view(np.int8), _half(raw, 208))
+    return Quantized.pack(_blocks(codes, 16), 6, scales, zero=32)
 
 
 _ENCODINGS = {
