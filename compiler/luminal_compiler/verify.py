@@ -172,4 +172,4 @@ def _distances(
         for call, outputs in enumerate(expected)
         for name, x in outputs.items()
     ]
-    return np.nan_to_num(np.array(found), nan=unknown, posinf=unknown)
+    return np.array([x if np.isfinite(x) else unknown for x in found])

@@ -32,7 +32,7 @@ class Frame:
         return kernel, [keys[memory] for memory in kernel.arguments]
 
     def axis(self, axis: Axis) -> Axis:
-        return self._axes.setdefault(axis, new_axis(f"i{len(self._axes)}", extent(axis)))
+        return self._axes.setdefault(axis, new_axis(f"n{len(self._axes)}", extent(axis)))
 
     def axes(self, axes: Sequence[Axis]) -> tuple[Axis, ...]:
         return tuple(map(self.axis, axes))

@@ -33,14 +33,16 @@ def choose_formats(
     """`words` go from the most accurate to the fastest. `exact` are the samples' true outputs."""
     sizes = signature.bind(program, samples[0])
     kinds: dict[Node, Hashable] = {}
+    only: dict[Hashable, str] = {_CACHES: _CACHES}  # For the kinds that have but one format.
     work = Counter[Hashable]()
     # Integers would be a second copy of a language model's weights, which export can quantise.
     dense = [x for x in words if x in (_DENSE[:1] if program.paging else _DENSE)]
     for node in toposort(program.roots):
         if (blocks := BlockProduct.find(node)) and in_bytes(blocks, words):
-            kinds[node] = _BLOCKS, blocks.codes.shape
+            kinds[node] = blocks.codes.shape
+            only[blocks.codes.shape] = _BLOCKS
         elif dense and (found := Contraction.find(node)):
-            kinds[node] = found.weight.base.shape
+            kinds[node] = found.weight.base.shape, found.depth
         else:
             continue
         work[kinds[node]] += dims.evaluate(node.sources[0].size, sizes)
@@ -75,10 +77,8 @@ def choose_formats(
             best, chosen = trial, wanted
         return True
 
-    only = {kind: _BLOCKS for kind in work if isinstance(kind, tuple) and kind[0] == _BLOCKS}
-    fixed: dict[Hashable, str] = {**only, **({_CACHES: _CACHES} if program.paging else {})}
-    for format in dense or [_BLOCKS]:
-        formats = {kind: fixed.get(kind, format) for kind in work}
+    for turn in range(len(dense) or 1):
+        formats = {kind: only.get(kind) or dense[turn] for kind in work}
         if not accept(formats):
             for kind, _ in work.most_common(_TRIED_ALONE):
                 accept({kind: formats[kind]})
@@ -88,7 +88,7 @@ def choose_formats(
 
 
 def run_each(program: Program, samples: Sequence[Tensors]) -> list[Tensors | None]:
-    return [outputs and outputs[0] for outputs in (interpret(program, [x]) for x in samples)]
+    return [run[0] if run else None for run in (interpret(program, [x]) for x in samples)]
 
 
 def limit(program: Program) -> float:

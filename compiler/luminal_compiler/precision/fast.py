@@ -55,7 +55,8 @@ class Fast:
         measure = "KL divergence" if self.program.paging else "relative error"
         for plan in range(plans) if self._formats else ():
             runs = (run_compiled(folder, manifest, threads, plan, [x]) for x in self._samples)
-            measured = max(measured, error(self.program, [x and x[0] for x in runs], self._exact))
+            outputs = [run[0] if run else None for run in runs]
+            measured = max(measured, error(self.program, outputs, self._exact))
         if measured > most:
             raise CompileError(
                 f"With narrow arithmetic the outputs have a {measure} of {measured:.3g}, and the "

@@ -163,6 +163,8 @@ class _Graph:
                 read.value.op is Op.SCATTER and value.op is Op.GATHER
             ):  # So do the rows of a cache.
                 whole |= dims.names(*read.index)
+            elif value.op is Op.CAST and value.node.dtype is DType.INT8:  # And blocks of bytes.
+                whole.update(value.axes[-1:])
         for _, read in reads:
             if read.value.op not in _PRIVATE and not read.guards:
                 for axis, at in zip(read.value.axes, read.index, strict=True):

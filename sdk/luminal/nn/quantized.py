@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Quantized:
     zero: int = 0
     high: Array | None = None
     """`(rows, blocks / 2, width)` of uint8: two more bits for each half of a byte in `codes`.
-    From its lowest, a byte has those for the two halves in one block, then for those in the next."""
+    From its lowest, a byte has those for the two halves in one block, then in the next."""
 
     @classmethod
     def pack(
@@ -62,11 +63,12 @@ class Quantized:
 
     def map(self, change: Callable[[Array], Array]) -> Quantized:
         """With each of its arrays changed. The first axis of all of them is the rows."""
-        parts = {k: x for k, x in vars(self).items() if isinstance(x, np.ndarray | Quantized)}
-        new = {
-            k: x.map(change) if isinstance(x, Quantized) else change(x) for k, x in parts.items()
+        parts: dict[str, Any] = {
+            name: x.map(change) if isinstance(x, Quantized) else change(x)
+            for name, x in vars(self).items()
+            if isinstance(x, np.ndarray | Quantized)
         }
-        return replace(self, **new)
+        return replace(self, **parts)
 
     def node(self, name: str | None = None) -> Node:
         """The matrix in float32. The arrays are not copied, and may be views of a file."""
