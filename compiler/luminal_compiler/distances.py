@@ -5,6 +5,7 @@ nothing counts: reordering may give another such value, or none.
 """
 
 from collections.abc import Callable
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def divergence(actual: Array, expected: Array) -> float:
     return float(terms.sum()) / max(terms.size // max(terms.shape[-1], 1), 1)
 
 
-def _relative(actual: Array, expected: Array, size: Callable[[Array], Array]) -> float:
+def _relative(actual: Array, expected: Array, size: Callable[[Array], SupportsFloat]) -> float:
     if expected.dtype.kind in "biu":
         return np.count_nonzero(actual != expected) / max(expected.size, 1)
     with np.errstate(all="ignore"):

@@ -117,7 +117,7 @@ class _Compilation:
     def _report(
         self, model: list[Scheduled], manifest: Manifest, error: float | None, tolerance: float
     ) -> report.Report:
-        workshop, search, peaks = self.workshop, self.search, None
+        workshop, search, fast, peaks = self.workshop, self.search, self.fast, None
         histories = chain((course.history for course in search.courses), repeat([]))
         measured = zip(model, self.bench.profile(model, manifest), histories, strict=False)
         plans = [describe_plan(workshop, *facts) for facts in measured]
@@ -129,8 +129,7 @@ class _Compilation:
             cpu=host.cpu_name(),
             target=workshop.toolchain.target.name,
             threads=self.threads,
-            fast=self.fast
-            and self.fast.report(workshop.folder, manifest, self.threads, len(model)),
+            fast=fast.report(workshop.folder, manifest, self.threads, len(model)) if fast else None,
             budget=self.options.budget,
             compile_seconds=time.monotonic() - self.started,
             search_seconds=search.seconds,

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from luminal.errors import CompileError, InputError
-from luminal.ir import caches, independence, interpreter, signature
+from luminal.ir import independence, signature
 from luminal.ir.batching import Batching
 from luminal.ir.dtypes import Array, DType
 from luminal.ir.node import Node
@@ -25,6 +25,7 @@ from luminal.ir.program import Program
 from luminal.ir.samples import sample_inputs, trial_step
 from luminal_compiler import distances, trials
 from luminal_compiler.child import CHILD
+from luminal_compiler.reference import interpret
 from luminal_compiler.trials import Tensors
 from luminal_compiler.tuning import buckets
 from luminal_compiler.workshop import Manifest
@@ -148,19 +149,6 @@ def run_compiled(
     folder: Path, manifest: Manifest, threads: int, plan: int, calls: Sequence[Tensors]
 ) -> list[dict[str, Array]] | None:
     return CHILD.call(_SECONDS, trials.outputs, folder, manifest, threads, plan, calls)
-
-
-def interpret(
-    program: Program, calls: Sequence[Tensors], observe: interpreter.Observer | None = None
-) -> list[dict[str, Array]] | None:
-    """The reference's outputs for calls in a row. None if it refuses one."""
-    if program.paging is not None:  # The interpreter copies its caches, so they must be small.
-        program = caches.resized(program, 1 + max(int(x["pages"].max()) for x in calls))
-    state: dict[str, Array] = {}
-    try:
-        return [interpreter.run(program, inputs, state, observe) for inputs in calls]
-    except InputError:
-        return None
 
 
 def _distances(

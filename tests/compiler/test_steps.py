@@ -12,6 +12,7 @@ from luminal.ir.samples import trial_step
 from luminal_compiler import Options, compile_program, explain
 from luminal_compiler.lowering.plan import Move
 from luminal_compiler.precision.choice import DIVERGENCE_LIMIT, choose_formats
+from luminal_compiler.reference import interpret
 from luminal_compiler.tiles import Words
 from luminal_executors import shared_cpu
 from tests import decoders
@@ -133,3 +134,11 @@ def test_a_fast_decoder_keeps_its_stated_divergence_with_half_the_cache(tmp_path
     cached = sum(state["bytes"] for state in artifact.manifest["states"])
     assert cached == 100_000 * caches.page_bytes(program) // (2 if NATIVE.words else 1)
     assert explain(tmp_path).report.fast.error < DIVERGENCE_LIMIT / 100
+
+
+@pytest.mark.parametrize("kind", ["float32", "q5"])
+def test_the_reference_gives_the_same_logits_a_few_columns_at_a_time(kind):
+    program = decoders.decoder(kind, vocabulary=2101, width=64, context=128)
+    inputs = trial_step(program)
+    (outputs,) = interpret(program, [inputs])
+    np.testing.assert_allclose(outputs["logits"], interpreter.run(program, inputs)["logits"], 1e-6)

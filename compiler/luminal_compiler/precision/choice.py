@@ -6,18 +6,17 @@ Contractions with weights of one shape share their format, so that repeated bloc
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 
-from luminal.ir import caches, dims, primitives, signature
+from luminal.ir import caches, dims, signature
 from luminal.ir.dtypes import DType
 from luminal.ir.node import Node, toposort
 from luminal.ir.program import Program
 from luminal_compiler import distances
 from luminal_compiler.precision.narrowing import Contraction, in_bytes
+from luminal_compiler.reference import interpret
 from luminal_compiler.rewriting.blocks import BlockProduct
 from luminal_compiler.tiles import Words
 from luminal_compiler.trials import Tensors
-from luminal_compiler.verify import interpret
 
 LIMIT, DIVERGENCE_LIMIT = 0.02, 0.1
 """The most that `error` may be: by norm, and in nats."""
@@ -50,18 +49,14 @@ def choose_formats(
         work[_CACHES] = work.total()
 
     def rewritten(chosen: Mapping[Hashable, str]) -> Program:
-        new: dict[Node, Node] = {}
-        for node in toposort(program.roots):
-            new[node] = primitives.with_sources(node, [new[source] for source in node.sources])
-            if (format := chosen.get(kinds.get(node))) is None:
-                continue
-            if format == _BLOCKS and (blocks := BlockProduct.find(new[node])):
-                new[node] = in_bytes(blocks, words) or new[node]
-            elif found := Contraction.find(new[node]):
-                new[node] = found.narrowed(Words(format))
-        outputs = {name: new[node] for name, node in program.outputs.items()}
-        states = {name: replace(x, update=new[x.update]) for name, x in program.states.items()}
-        narrow = replace(program, outputs=outputs, states=states)
+        def narrowed(old: Node, node: Node) -> Node:
+            format = chosen.get(kinds.get(old))
+            if format == _BLOCKS and (blocks := BlockProduct.find(node)):
+                return in_bytes(blocks, words) or node
+            found = Contraction.find(node) if format else None
+            return found.narrowed(Words(format)) if format and found else node
+
+        narrow = program.rewritten(narrowed)
         return caches.retyped(narrow, DType.FLOAT16) if _CACHES in chosen else narrow
 
     # Compiled code rounds a little differently, and must keep the limit too.

@@ -25,7 +25,7 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
     simpler: dict[Node, Node] = {}
     # For nodes that no input affects: the bytes of constants that it takes to compute them.
     known: dict[Node, int] = {}
-    roots = _by_blocks(roots)
+    roots = p.rewritten(roots, _by_blocks)
     for node in toposort(roots):
         new = _drop_identity(p.with_sources(node, [simpler[source] for source in node.sources]))
         if new not in known and _is_known(new, known):
@@ -36,13 +36,9 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
     return [simpler[root] for root in roots]
 
 
-def _by_blocks(roots: Sequence[Node]) -> list[Node]:
-    new: dict[Node, Node] = {}
-    for node in toposort(roots):
-        new[node] = p.with_sources(node, [new[source] for source in node.sources])
-        if found := BlockProduct.find(new[node]):
-            new[node] = found.exact()
-    return [new[root] for root in roots]
+def _by_blocks(_: Node, node: Node) -> Node:
+    found = BlockProduct.find(node)
+    return found.exact() if found else node
 
 
 def _is_known(node: Node, known: dict[Node, int]) -> bool:

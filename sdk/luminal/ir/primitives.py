@@ -5,7 +5,7 @@ surely false are refused here, and those that depend on dynamic sizes are checke
 """
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -231,6 +231,14 @@ def with_sources(node: Node, sources: Sequence[Node]) -> Node:
     """`node` over other sources of the same shapes and dtypes."""
     assert [(s.shape, s.dtype) for s in sources] == [(s.shape, s.dtype) for s in node.sources]
     return intern(node.op, sources, node.shape, node.dtype, node.arg)
+
+
+def rewritten(roots: Sequence[Node], change: Callable[[Node, Node], Node]) -> list[Node]:
+    """`roots`, once each node under them is `change(it, it over its new sources)`."""
+    new: dict[Node, Node] = {}
+    for node in toposort(roots):
+        new[node] = change(node, with_sources(node, [new[source] for source in node.sources]))
+    return [new[root] for root in roots]
 
 
 def with_results(scanned: Node, results: Sequence[Node]) -> Node:

@@ -1,7 +1,7 @@
 """A finished graph: named inputs, outputs and state. This is what is saved, run and compiled."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -101,6 +101,16 @@ class Program:
             if not dims.at_most(0, value):
                 unproved.setdefault(value, fault)
         return unproved
+
+    def rewritten(self, change: Callable[[Node, Node], Node]) -> "Program":
+        """Each node outside of scans gives way to `change(it, it over its new sources)`."""
+        roots = primitives.rewritten(self.roots, change)
+        updates = zip(self.states.items(), roots[len(self.outputs) :], strict=True)
+        return replace(
+            self,
+            outputs=dict(zip(self.outputs, roots, strict=False)),
+            states={name: replace(state, update=update) for (name, state), update in updates},
+        )
 
     def _check_inputs(self) -> None:
         declared = [*self.inputs.items(), *((name, s.node) for name, s in self.states.items())]

@@ -83,7 +83,8 @@ class Decoder(nn.Module):
 
     def forward(self, step: nn.PagedStep) -> Tensor:
         """The logits of the wanted tokens."""
-        x, rotate = self.embed_tokens(step.ids).float(), _rotary(self.architecture, step.positions)
+        x = self.embed_tokens(step.ids).float().contiguous(barrier=True)
+        rotate = _rotary(self.architecture, step.positions)
         for layer in self.layers:
             x = layer(x, step, rotate)
         x = self.norm(F.embedding(step.wanted, x))
