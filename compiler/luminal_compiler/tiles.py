@@ -91,6 +91,7 @@ class Words(StrEnum):
     INT16 = auto()
     INT8 = auto()  # Unsigned bytes by signed ones.
     INT7 = auto()  # The same, where the unsigned ones are below 128.
+    INT4 = auto()  # Where they are below 16, in a nested dot of at most 32 products.
     SIGNED = auto()  # Signed bytes by signed ones that are above -128.
 
 

@@ -100,7 +100,7 @@ def test_a_quantised_weight_is_multiplied_exactly_and_stays_small(kind, tmp_path
 def test_fast_precision_multiplies_the_codes_as_bytes(kind, target, tmp_path):
     (program, _), inputs = product(kind), {"x": graphs.normal(19, 512)}
     inputs["x"][0] = 0
-    words = (Words.INT7, Words.SIGNED) if target is WIDE else target.words
+    words = (Words.INT4, Words.INT7, Words.SIGNED) if target is WIDE else target.words
     target = replace(target, words=words)
     exact = interpreter.run(program, inputs)["y"]
     fast, formats = choose_formats(program, words, [inputs], [{"y": exact}])
@@ -112,6 +112,20 @@ def test_fast_precision_multiplies_the_codes_as_bytes(kind, target, tmp_path):
     assert (
         np.linalg.norm(built.load().run(inputs).outputs["y"] - exact) < np.linalg.norm(exact) / 50
     )
+
+
+def test_the_largest_codes_and_inputs_cannot_overflow_a_sum_of_sixteen_bits(tmp_path):
+    graph, words = lm.Graph(), (Words.INT4, Words.INT7)
+    x = graph.input("x", (1, 128))
+    for width in (32, 64):
+        codes = np.full((16, 128 // width, width // 2), 255, np.uint8)
+        weight = nn.Quantized(codes, np.ones(codes.shape[:2], np.float16))
+        nn.functional.linear(x, x.wrap(weight.node())).retrieve(str(width))
+    inputs, exact = {"x": -np.ones((1, 128), np.float32)}, np.full((1, 16), -15.0 * 128)
+    fast, _ = choose_formats(graph.program(), words, [inputs], [{"32": exact, "64": exact}])
+    built = build(fast, tmp_path, 0, target=replace(NATIVE, words=words))
+    assert {x.innermost.words for k in built.plan.kernels for x in k.steps if x.nested} == {*words}
+    np.testing.assert_allclose([*built.load().run(inputs).outputs.values()], [exact] * 2, 1e-6)
 
 
 def test_bytes_that_may_be_minus_128_do_not_take_the_instruction_that_cannot_negate_them(tmp_path):

@@ -15,7 +15,7 @@ from luminal_compiler.cpu.prefetches import Prefetches
 from luminal_compiler.cpu.ranges import Cursor
 from luminal_compiler.cpu.values import constant, register
 from luminal_compiler.terms import extent, volume
-from luminal_compiler.tiles import Reduce
+from luminal_compiler.tiles import Reduce, Words
 
 Totals: TypeAlias = Mapping[tuple[int, int], str]
 """The variable of each accumulator, by its row and its column."""
@@ -88,13 +88,16 @@ class Accumulators:
         partials = [cell._replace(total=cell.partial) for cell in cells]
         code.line(f"{register(dot.dtype)}v {', '.join(f'{x.total} = {{0}}' for x in partials)};")
         with ExitStack() as stack:
+            body = code
             for axis in dot.over:
                 length = volume([axis], {})
                 unroll = length if length <= _SHORT else self.cursor.ranges.schedule.unroll
-                code = stack.enter_context(self.cursor.ranges.loops(code, [axis], unroll))
-            ahead.print(code, nested=True)
+                body = stack.enter_context(self.cursor.ranges.loops(body, [axis], unroll))
+            ahead.print(body, nested=True)
             for cell in partials:
-                code.line(f"{cell.total} = {self._update(code, outside, cell, dot)};")
+                body.line(f"{cell.total} = {self._update(body, outside, cell, dot)};")
+        for cell in partials if dot.words is Words.INT4 else ():
+            code.line(f"{cell.total} = finish_int4({cell.total});")
 
     def _across(self, code: Code, totals: Totals) -> Totals:
         reduce = self.step.reduce

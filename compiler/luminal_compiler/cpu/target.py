@@ -27,7 +27,7 @@ def _x86(name: str, features: tuple[str, ...], lanes: int, registers: int) -> Ta
     flags = [f"-m{feature.replace('_', '')}" for feature in features]
     flags.append(f"-mprefer-vector-width={32 * lanes}")
     words = [Words.BF16 if "avx512_bf16" in features else Words.INT16]
-    words += [Words.INT8] if "avx512_vnni" in features else [Words.INT7, Words.SIGNED]
+    words += [Words.INT8] if "avx512_vnni" in features else [Words.INT4, Words.INT7, Words.SIGNED]
     return Target(name, "x86_64", features, lanes, registers, tuple(flags), tuple(words))
 
 

@@ -168,7 +168,8 @@ class _Lowering:
         reduce = Reduce(term.arg.combine, frame.axes(over), operands, dtype)
         if {self.group.stream, *(limit.axis for limit in self.group.limits)}.intersection(over):
             return reduce
-        return in_words(reduce, term, vector, frame, self.context.words)
+        words = [x for x in self.context.words if x is not Words.INT4 or term is stage.nested]
+        return in_words(reduce, term, vector, frame, words)
 
     def _bound(self, limit: Limit) -> Bound:
         edge = self._formulas(None).read(limit.bound, self.frame.point(limit.bound.axes))

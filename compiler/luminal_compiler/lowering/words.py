@@ -16,7 +16,7 @@ from luminal_compiler.weights import Packed
 _FORMATS = {
     (DType.BFLOAT16, DType.BFLOAT16, DType.FLOAT32): (Words.BF16,),
     (DType.INT16, DType.INT16, DType.INT32): (Words.INT16,),
-    (DType.UINT8, DType.INT8, DType.INT32): (Words.INT8, Words.INT7),
+    (DType.UINT8, DType.INT8, DType.INT32): (Words.INT8, Words.INT4, Words.INT7),
     (DType.INT8, DType.INT8, DType.INT32): (Words.SIGNED,),
 }
 
@@ -117,6 +117,8 @@ def _in_range(words: Words, first: Value, term: Term) -> bool:
     """Whether the operands keep to what the format asks of them."""
     if words is Words.INT7:
         return _bits(first) < 8
+    if words is Words.INT4:
+        return _bits(first) <= 4 and dims.at_most(dims.product(map(extent, term.arg.over)), 32)
     return words is not Words.SIGNED or any(map(_is_clamped, term.operands))
 
 

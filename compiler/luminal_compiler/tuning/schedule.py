@@ -19,7 +19,9 @@ _TILE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1024, 4096)
 _ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16)
 _CUTS = (2, 4, 8)
 _LONG_BODY, _MOST_LANES = 12, 16
-_SPARE: dict[Words | None, int] = {Words.INT16: 2, Words.INT7: 2, Words.SIGNED: 2}
+_SPARE: dict[Words | None, int] = dict.fromkeys(
+    [Words.INT16, Words.INT7, Words.INT4, Words.SIGNED], 2
+)
 """Registers for what one product needs on its way, where that is more than one."""
 
 

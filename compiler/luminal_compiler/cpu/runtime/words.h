@@ -48,8 +48,21 @@ INLINE i32v dot_int7(u32v a, u32v b, i32v sum) {
             : "+v"(sum), "=&v"(products) : "v"(a), "v"(b), "vm"(splat_u32(0x10001)));
     return sum;
 }
+
+/* Sixteen such small products fit in each half of a lane, so the halves are added only at the end. */
+INLINE i32v dot_int4(u32v a, u32v b, i32v halves) {
+    i32v products;
+    __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" : "+v"(halves), "=&v"(products) : "v"(a), "v"(b));
+    return halves;
+}
+INLINE i32v finish_int4(i32v halves) {
+    __asm__("vpmaddwd %1, %0, %0" : "+v"(halves) : "vm"(splat_u32(0x10001)));
+    return halves;
+}
 #else
 #define dot_int7 dot_int8
+#define dot_int4 dot_int8
+#define finish_int4(sum) sum
 #endif
 
 /* The signs of `a` move to `b`, which can take them because it holds no -128. */
