@@ -79,7 +79,7 @@ class Space:
         self.knobs["swap"] = (0, 1) if len(kernel.grid) > 1 and dots else (0,)
         self.knobs["rows outside"] = (0, 1) if dots else (0,)
         asks = (0, 1) if any(map(paged_loads, dots)) else (0,)
-        self.knobs["prefetch"] = (0, 1, 2, 4) if any(map(streamed_weights, dots)) else asks
+        self.knobs["prefetch"] = (0, 1, 2, 4, 6) if any(map(streamed_weights, dots)) else asks
         self.knobs["unroll"] = (1, 2, 4) if dots else (1,)
         self.knobs["direct"] = (0, 1) if dots else (0,)
         self.knobs["shared work"] = (1 << 12, 1 << 15)
