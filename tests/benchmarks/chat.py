@@ -55,8 +55,9 @@ def run(budget, threads, sizes, kinds, rounds):
             artifacts = {case: deploy(platform, case, budget) for case in cases}
             served = {case: through_https(platform, case, threads, rounds) for case in cases}
         # From here on no idle platform takes a core from llama.cpp, whose threads work in step.
+        bandwidth = roofline.measure(Toolchain(runnable()[0], find_compiler()), threads)[1] * 1e9
         with undisturbed():
-            https_table(served, alone=engine_table(artifacts, threads, rounds))
+            https_table(served, alone=engine_table(artifacts, bandwidth, threads, rounds))
         divergence.print_table(artifacts, threads)
 
 
@@ -106,12 +107,11 @@ def rates(runners, rounds):
     return {(load, side): load.tokens / seconds[load, side] for load, side in runners}
 
 
-def engine_table(artifacts, threads, rounds):
+def engine_table(artifacts, bandwidth, threads, rounds):
     """Returns the rates in the table."""
-    bandwidth = roofline.measure(Toolchain(runnable()[0], find_compiler()), threads)[1] * 1e9
     print("\nTokens/s in the engine, Luminal / llama.cpp:\n")
-    titles = "512-token prompt", "generation", "16 streams", f"share of {bandwidth / 1e9:.0f} GB/s"
-    table.heading("SmolLM2", *titles)
+    share = f"generation's share of {bandwidth / 1e9:.0f} GB/s"
+    table.heading("SmolLM2", "512-token prompt", "generation", "16 streams", share)
     measured = {}
     for case, artifact in artifacts.items():
         rate = measured[case] = in_engine(case, artifact, threads, rounds)

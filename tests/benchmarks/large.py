@@ -36,7 +36,7 @@ def run(budget, threads, layers):
         source, graph, home = (Path(folder, name) for name in ("large.gguf", "large.lmg", "home"))
         ggufs.write_random(source, NAME, LLAMA_3_8B | {"num_hidden_layers": layers})
         weights, machine = source.stat().st_size / 1e9, psutil.virtual_memory().total / 1e9
-        print(f"{layers} layers, {weights:.2f} GB of weights, {machine:.0f} GB of memory\n")
+        print(f"{layers} of 32 layers, {weights:.2f} GB of weights, {machine:.1f} GB of memory\n")
         with Platform(home, executor_threads=threads).running() as platform:
             table.heading("", "seconds", "peak anonymous memory, GB")
             with phase(platform, "the idle platform"):
