@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,7 +57,7 @@ def load_bundle(
     if not path.exists():
         raise FormatError(f"{source} does not exist; give {_KINDS}.")
     suffix = path.suffix.lower()
-    if suffix == ".gguf":
+    if suffix == ".gguf" or _starts_as_gguf(path):
         from luminal.models.chat import chat_bundle
         from luminal.models.gguf import read_gguf
 
@@ -73,6 +74,13 @@ def load_bundle(
         )
     dtype = _float(storage, path.name)
     return bundle if dtype is None else with_weights_as(bundle, dtype)
+
+
+def _starts_as_gguf(path: Path) -> bool:
+    """Ollama and the Hub's cache name their files by hash."""
+    with suppress(OSError), path.open("rb") as file:  # The next reader will say what is wrong.
+        return file.read(4) == b"GGUF"
+    return False
 
 
 def _open(source: str) -> Folder:

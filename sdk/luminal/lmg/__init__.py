@@ -29,7 +29,7 @@ def read(path: str | Path) -> Bundle:
     tensors, metadata = read_tensors(path)
     try:
         if MANIFEST_KEY not in metadata:
-            raise FormatError("it holds tensors but no graph; make a .lmg with `luminal export`")
+            raise FormatError("it holds tensors but no graph; give `luminal export` its folder")
         return decode(metadata[MANIFEST_KEY], tensors)
     except FormatError as fault:
         raise FormatError(f"Cannot read {Path(path).name}: {fault}.") from None

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from luminal.bundle import TEMPLATE, TOKENIZER
-from luminal.errors import UnsupportedError
+from luminal.errors import FormatError, UnsupportedError
 from luminal.ir.dtypes import Array
 from luminal.models.chat import INPUT_TABLE, OUTPUT_TABLE, Checkpoint, Language, one_template
 from luminal.models.families import Config, Family
@@ -69,6 +69,11 @@ def read_folder(folder: Folder, overlay: Folder | None = None) -> Checkpoint:
                 "luminal.from_torch()."
             )
     architecture = config.architecture()
+    if not folder.has_weights:  # Many repositories of GGUF files have a config.json too.
+        raise FormatError(
+            f"{folder.name} lacks model.safetensors; fetch or save the model again. If it holds "
+            "GGUF files, give the path of one."
+        )
     language = _language([overlay, folder] if overlay else [folder], config)
     weights = {
         name.removeprefix("model."): stored_as(name, tensor, None)

@@ -131,6 +131,18 @@ def test_weights_can_be_widened_or_narrowed_but_are_never_rounded_in_vain(tmp_pa
     np.testing.assert_equal(stored(load_bundle(q4, "q8")), stored(load_bundle(q4)))
 
 
+def test_a_file_that_is_named_by_its_hash_is_known_by_its_content(model, tmp_path):
+    blob = convert(model, tmp_path / "m.gguf").rename(tmp_path / "sha256-6a0746a1")
+    assert_same_logits(logits(blob), reference(model))
+
+
+def test_a_folder_of_gguf_files_with_a_config_asks_for_one_of_them(model, tmp_path):
+    convert(model, tmp_path / "m.gguf")
+    model.config.save_pretrained(tmp_path)
+    with pytest.raises(lm.FormatError, match="GGUF files, give the path of one"):
+        lm.load(tmp_path)
+
+
 def test_a_split_model_loads_from_its_first_part_and_a_missing_one_is_named(model, tmp_path):
     convert(model, tmp_path / "m.gguf", split_max_tensors=5)
     first, second, third = sorted(tmp_path.glob("*.gguf"))
