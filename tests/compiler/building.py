@@ -49,7 +49,18 @@ def plan(program, *, target=NATIVE, rules=RULES, reach=Reach.BETWEEN_WEIGHTS, ex
     return Planner(program, extract, sizes, reach, THREADS, target).plan()
 
 
-def build(program, folder, seed, *, target: Target = NATIVE, command=None, flags=(), **planning):
+def build(
+    program,
+    folder,
+    seed,
+    *,
+    target: Target = NATIVE,
+    command=None,
+    flags=(),
+    eager=False,
+    **planning,
+):
+    """With `eager`, whatever can be prefetched is."""
     rng = random.Random(seed)
     planned = plan(program, target=target, **{"reach": rng.choice(list(Reach)), **planning})
     folder.mkdir(exist_ok=True)
@@ -59,6 +70,7 @@ def build(program, folder, seed, *, target: Target = NATIVE, command=None, flags
     for kernel in planned.kernels:
         space = workshop.space(planned, kernel)
         space.knobs["shared work"] = (0, 0, 1 << 15)  # Small graphs must meet the threads too.
+        space.knobs["prefetch"] = space.knobs["prefetch"][-1 if eager else 0 :]
         choices[kernel] = tuple(rng.randrange(len(options)) for options in space.knobs.values())
     return Built(folder, workshop.build([Scheduled(planned, choices)], folder), planned)
 

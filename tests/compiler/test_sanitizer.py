@@ -10,10 +10,12 @@ import pytest
 
 import luminal as lm
 from luminal.ir import interpreter
+from luminal.ir.samples import sample_inputs
 from luminal_compiler.cpu.ranges import Ranges
 from tests.bounded import assert_close
 from tests.compiler import graphs
 from tests.compiler.building import NATIVE, THREADS, WIDE, build
+from tests.compiler.test_steps import attention, conversation
 from tests.random_graphs import random_inputs, random_program
 
 SANITIZED = {"command": ("gcc",), "flags": ("-fsanitize=address", "-O1")}
@@ -58,6 +60,36 @@ def test_one_pass_attention_stays_within_its_memory(tmp_path):
     program = graphs.attention("window")
     calls = [graphs.attention_inputs(length) for length in (1, 37, 530)]
     assert_clean_and_right(build(program, tmp_path, 0, **SANITIZED), program, calls)
+
+
+def test_paged_attention_stays_within_its_memory(tmp_path):
+    program = attention(window=45)
+    built = build(program, tmp_path, 0, eager=True, **SANITIZED)
+    assert_clean_and_right(built, program, conversation())
+
+
+@pytest.mark.parametrize("spelling", ["plain", "within a nested dot", "beside a nested dot"])
+def test_a_dot_that_looks_rows_up_reads_its_own_indices_and_no_more(spelling, tmp_path):
+    graph = lm.Graph()
+
+    def rows(name, width, *count):
+        changed = graph.input(name, (50, width)).index_add(
+            0, graph.arange(1), graph.ones((1, width))
+        )
+        return lm.nn.functional.embedding(graph.input(f"{name} ids", count, "int32"), changed)
+
+    if spelling == "plain":
+        y = graph.input("x", (2, 300)) @ rows("a", 32, 300)
+    elif spelling == "within a nested dot":
+        inner = (graph.input("x", (3, 5, 8, 1)) * rows("a", 32, 5, 8)).sum(2)
+        y = (inner * graph.input("w", (5, 32))).sum(1)
+    else:
+        inner = (rows("a", 8, 3)[:, None, :, None] * graph.input("w", (5, 8, 32))).sum(2)
+        y = (inner * rows("b", 5, 3)[..., None]).sum(1)
+    y.retrieve("y")
+    program = graph.program()
+    built = build(program, tmp_path, 0, eager=True, **SANITIZED)
+    assert_clean_and_right(built, program, [sample_inputs(program, {})])
 
 
 def test_the_sanitizer_notices_a_loop_that_runs_too_far(tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 """Stage 4b: the value of a term at a point, as a formula of the tile IR."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from luminal.ir import dims
@@ -50,8 +50,11 @@ class Formulas:
     A reduction stands for `total`: the stage that holds it has made that value already.
     """
 
-    def __init__(self, stored: Container[Term], locate: Locate, total: Value | None = None) -> None:
-        self._stored, self._locate, self._total = stored, locate, total
+    def __init__(
+        self, stored: Container[Term], locate: Locate, numbers: Iterator[int], total: Value | None
+    ) -> None:
+        """Lookups take their names from `numbers`, which all of a kernel's formulas share."""
+        self._stored, self._locate, self._numbers, self._total = stored, locate, numbers, total
         self._known: dict[tuple[Term, tuple[Dim, ...], Guards], Value] = {}
         self._lookups: dict[Name, Value] = {}
 
@@ -107,7 +110,7 @@ class Formulas:
             if plain and dims.at_most(0, known) and dims.at_most(known, axis.high):
                 found[axis] = known
                 continue
-            name = Name(f"g{len(self._lookups)}", 0, axis.high)
+            name = Name(f"g{next(self._numbers)}", 0, axis.high)
             operands = index, *self._named(*guards)
             self._lookups[name] = value(
                 Kind.LOOKUP, DType.INT64, *operands, arg=name, index=extent(axis), guards=guards

@@ -1,5 +1,6 @@
 """What one kernel calls things: its axes, its arguments and its local tiles."""
 
+import itertools
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -23,6 +24,7 @@ class Frame:
         self.singles: Axis | None = None
         """An axis whose elements are likely to be sequences of their own, and to share nothing."""
         self.arguments: dict[Argument, Memory] = {}
+        self.lookups = itertools.count()
         self._locals: dict[Hashable, Memory] = {}
         self._axes: dict[Axis, Axis] = {}
 

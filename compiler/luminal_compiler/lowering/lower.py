@@ -183,7 +183,8 @@ class _Lowering:
     def _formulas(
         self, vector: Axis | None, depth: Sequence[Axis] = (), total: Value | None = None
     ) -> Formulas:
-        return Formulas(self.context.stages, partial(self._locate, vector, depth), total)
+        locate = partial(self._locate, vector, depth)
+        return Formulas(self.context.stages, locate, self.frame.lookups, total)
 
     def _locate(
         self, vector: Axis | None, depth: Sequence[Axis], term: Term, index: Sequence[Dim]

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from luminal.ir import dims
+from luminal.ir.node import postorder
 from luminal.ir.ops import Op
 from luminal_compiler import weights
 from luminal_compiler.lowering.stages import Site, Stage, find_stages
@@ -23,6 +24,7 @@ _MANY_ROWS = 256
 _SMALL_WORK = 1 << 16
 _ROWS_TO_REUSE_A_WEIGHT = 32
 _WORTH_STREAMING = 512
+_SCALING = frozenset({Form.VIEW, Op.CAST, Op.MUL})
 _UNFUSED = frozenset({Form.SOURCE, Op.SCATTER, Op.SORT, Op.SCAN, Op.RESULT})
 
 
@@ -109,9 +111,8 @@ def _joint_grid(
 
 def _has_weight(stage: Stage) -> bool:
     def is_weight(term: Term) -> bool:
-        if term.op in (Form.VIEW, Op.CAST, Op.MUL):
-            return all(map(is_weight, term.operands))
-        return weights.is_constant(term)
+        parts = postorder([term], lambda part: part.operands if part.op in _SCALING else ())
+        return all(part.op in _SCALING or weights.is_constant(part) for part in parts)
 
     if stage.anchor is None or stage.anchor.op is not Form.DOT:
         return False

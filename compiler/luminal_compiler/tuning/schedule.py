@@ -153,11 +153,19 @@ def streamed_weights(step: Step) -> list[Value]:
 
 def paged_loads(step: Step) -> list[Value]:
     """The loads of a dot whose vectors lie in pages that are found by their numbers alone."""
-    if step.reduce is None or not step.is_dot or step.vector not in step.axes:
+    if step.reduce is None or not step.is_dot or step.vector not in step.axes or step.nested:
         return []
     loads = (x for x in parts(step.reduce.operands) if x.op is Kind.LOAD and not x.guards)
     looked_up = (x for x in loads if x.operands and step.vector in dims.names(x.index))
-    return [x for x in looked_up if _is_uniform(x.operands, step.vector)]
+    return [
+        x for x in looked_up if _is_uniform(x.operands, step.vector) and _is_checked(x.operands)
+    ]
+
+
+def _is_checked(lookups: Sequence[Value]) -> bool:
+    """Whether they read only at checked indices, and so may run past the ends of the loops."""
+    loads = (part for part in parts(lookups) if part.op is Kind.LOAD)
+    return all(dims.names(x.index) <= {lookup.arg for lookup in x.operands} for x in loads)
 
 
 def _is_uniform(lookups: Sequence[Value], vector: Axis) -> bool:
