@@ -85,7 +85,7 @@ def test_a_dot_that_looks_rows_up_reads_its_own_indices_and_no_more(spelling, tm
         y = (inner * graph.input("w", (5, 32))).sum(1)
     else:
         inner = (rows("a", 8, 3)[:, None, :, None] * graph.input("w", (5, 8, 32))).sum(2)
-        y = (inner * rows("b", 5, 3)[..., None]).sum(1)
+        y = (rows("b", 5, 3)[..., None] * inner).sum(1)
     y.retrieve("y")
     program = graph.program()
     built = build(program, tmp_path, 0, eager=True, **SANITIZED)

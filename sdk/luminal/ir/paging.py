@@ -81,9 +81,9 @@ class Paging:
         One sequence crosses a page and one fills no vector. The third is long, yet has a real past:
         that is the first's first page, many times over.
         """
-        page, shared = self.page_tokens, -(-_LONG // self.page_tokens)
+        page, shared = self.page_tokens, min(-(-_LONG // self.page_tokens), capacity - 1)
         sequences = (
-            (range(page + 5), [0, 1]),
+            (range(min(page + 5, capacity * page)), [0, 1]),
             (range(5), [2]),
             (range(shared * page, shared * page + 3), [0] * shared + [3]),
         )
