@@ -1,5 +1,6 @@
 """Choosing a sequence's next token. A few passes over the logits, and no sort."""
 
+import math
 import random
 from collections.abc import Sequence
 
@@ -9,7 +10,9 @@ from luminal_executors.generation.logits import best, top
 from luminal_executors.generation.requests import Sampling
 from luminal_executors.signature import Array
 
-_BLOCK = 256
+_MOST_REDRAWS = 48
+"""On average. Allowing more leaves fewer tokens to weigh."""
+
 _COLDEST = 1e-5
 """Below this temperature, dividing by it could overflow, and the likeliest token wins anyway."""
 
@@ -55,29 +58,45 @@ class Sampler:
         sampling, likeliest = self._sampling, best(logits)
         if sampling.temperature < _COLDEST:
             return likeliest
-        ids = top(logits, sampling.top_k) if 0 < sampling.top_k < len(logits) else None
-        weights = (logits if ids is None else logits[ids]) - logits[likeliest]
-        weights *= 1 / sampling.temperature
-        np.exp(weights, out=weights)
-        if sampling.top_p < 1 or sampling.min_p > 0:
-            place = self._draw_from_head(weights, sampling.top_p * weights.sum())
-        else:
-            place = self._draw(weights)
-        return place if ids is None else int(ids[place])
+        peak = float(logits[likeliest])
+        draw = self._draw_from_head if sampling.top_p < 1 or sampling.min_p > 0 else self._draw
+        if 0 < sampling.top_k < len(logits):
+            ids = top(logits, sampling.top_k)
+            return int(ids[draw(logits[ids], peak)])
+        return draw(logits, peak)
 
-    def _draw_from_head(self, weights: Array, mass: float) -> int:
+    def _draw(self, logits: Array, peak: float) -> int:
+        """Exact, although it weighs only the few tokens that are above a floor.
+
+        Each token gets a slot as wide as the floor, and a second one for what it weighs beyond
+        that. A draw that lands in the empty part of a slot is made again.
+        """
+        floor, temperature = min(_MOST_REDRAWS / len(logits), 0.125), self._sampling.temperature
+        (ids,) = (logits >= peak + temperature * math.log(floor)).nonzero()
+        excess = np.maximum(self._weights(logits[ids], peak) - floor, 0).cumsum(dtype=np.float64)
+        slots, spare = len(logits) * floor, excess.item(-1)
+        while (point := self._random.random() * (slots + spare) - spare) >= 0:
+            token, depth = divmod(point, floor)
+            if depth < math.exp((logits.item(int(token)) - peak) / temperature):
+                return int(token)
+        return int(ids[excess.searchsorted(-point)])
+
+    def _draw_from_head(self, logits: Array, peak: float, mass: float | None = None) -> int:
         """Top-p and min-p by rejection: a draw from the tail also rules out all that weigh less."""
-        place = self._draw(weights)
-        heavier = np.flatnonzero(weights > weights[place])
-        head = weights[heavier]
-        if not head.size or (head.sum() < mass and weights[place] >= self._sampling.min_p):
+        sampling, place = self._sampling, self._draw(logits, peak)
+        if (drawn := logits.item(place)) == peak:
             return place
-        return int(heavier[self._draw_from_head(head, mass)])
+        if mass is None:
+            mass = sampling.top_p * float(self._weights(logits, peak).sum())
+        (heavier,) = (logits > drawn).nonzero()
+        head, weight = logits[heavier], math.exp((drawn - peak) / sampling.temperature)
+        if weight >= sampling.min_p and self._weights(head, peak).sum() < mass:
+            return place
+        return int(heavier[self._draw_from_head(head, peak, mass)])
 
-    def _draw(self, weights: Array) -> int:
-        """First a block and then a place in it, since a running sum cannot be vectorised."""
-        if len(weights) <= _BLOCK:
-            sums = weights.cumsum(dtype=np.float64)
-            return int(sums.searchsorted(self._random.random() * sums[-1], "right"))
-        start = _BLOCK * self._draw(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)))
-        return start + self._draw(weights[start : start + _BLOCK])
+    def _weights(self, logits: Array, peak: float) -> Array:
+        """The likeliest token weighs 1."""
+        weights: Array = logits - peak
+        weights *= 1 / self._sampling.temperature
+        np.exp(weights, out=weights)
+        return weights

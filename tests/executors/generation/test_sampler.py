@@ -28,6 +28,9 @@ def draws(count, logits=LOGITS, prompt=(), choice=0, **sampling):
     "options",
     [
         {"temperature": 1.0},
+        {"temperature": 0.5},
+        {"temperature": 4.0},
+        {"temperature": 1.0, "top_p": 0.95},
         {"temperature": 0.7, "top_k": 5},
         {"temperature": 1.5, "top_p": 0.4},
         {"temperature": 1.0, "min_p": 0.1},
