@@ -55,6 +55,11 @@ def month_of(moment: datetime) -> tuple[datetime, datetime]:
     return start, (start + timedelta(days=31)).replace(day=1)
 
 
+def attempt_id(request_id: str, attempt: str) -> str:
+    """For an unfinished answer to a request that may be repeated. Attempts count up, in hex."""
+    return f"{request_id}-{attempt}"
+
+
 class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -67,9 +72,14 @@ class Ledger:
             connection.execute(self._insert, rows)
 
     def receipt(self, scope: Scope, request_id: str) -> Receipt:
-        query = select(receipts).where(scope.condition, receipts.c.id == request_id)
+        """The request's own, or failing that its latest attempt's."""
+        attempts = receipts.c.id.between(attempt_id(request_id, "0"), attempt_id(request_id, "g"))
+        query = select(receipts).where(scope.condition).order_by(receipts.c.id.desc()).limit(1)
         with self._database.read() as connection:
-            row = connection.execute(query).mappings().first()
+            row = (
+                connection.execute(query.where(receipts.c.id == request_id)).mappings().first()
+                or connection.execute(query.where(attempts)).mappings().first()
+            )
         if row is None:
             raise NotFoundError(f"No request {request_id!r}; `luminal requests` lists them.")
         return Receipt(**row)

@@ -37,10 +37,13 @@ class Ticket:
             charge_nanousd=charge(execution_ns, self.price.nanousd_per_second),
         )
 
-    def generated(self, spent: Spent, *, cancelled: bool = False) -> Receipt:
-        """A caller who hangs up pays for what ran until then."""
+    def generated(
+        self, spent: Spent, *, cancelled: bool = False, error: str | None = None
+    ) -> Receipt:
+        """A caller who hangs up, or whose own model fails, pays for what ran until then."""
         return self._receipt(
-            status="cancelled" if cancelled else "ok",
+            status="failed" if error else "cancelled" if cancelled else "ok",
+            error=error and _storable(error),
             input_tokens=spent.prompt_tokens,
             cached_tokens=spent.cached_tokens,
             output_tokens=spent.completion_tokens,
@@ -58,10 +61,7 @@ class Ticket:
 
     def failed(self, error: str) -> Receipt:
         """A request that got no answer costs nothing, whatever ran for it."""
-        # The text may quote the caller: keep it short, and storable in any database.
-        return self._receipt(
-            status="failed", error="".join(c if c.isprintable() else "?" for c in error[:500])
-        )
+        return self._receipt(status="failed", error=_storable(error))
 
     def _receipt(self, **outcome: object) -> Receipt:
         known = {
@@ -76,3 +76,8 @@ class Ticket:
             "nanousd_per_second": self.price.nanousd_per_second,
         }
         return Receipt.model_validate(known | outcome)
+
+
+def _storable(error: str) -> str:
+    """The text may quote the caller: keep it short, and fit for any database."""
+    return "".join(c if c.isprintable() else "?" for c in error[:500])

@@ -11,6 +11,7 @@ from starlette.types import Receive
 
 from luminal.client.records import Receipt
 from luminal.ir.dtypes import Array
+from luminal_billing.ledger import attempt_id
 from luminal_billing.receipts import Ticket
 from luminal_billing.shares import Share, Spent
 from luminal_executors import generation
@@ -18,7 +19,7 @@ from luminal_gateway.accounts import Caller
 from luminal_gateway.errors import explain
 from luminal_gateway.services import Services
 from luminal_infra import metrics
-from luminal_infra.errors import AbandonedError, UnavailableError
+from luminal_infra.errors import AbandonedError, GenerationFailedError, UnavailableError
 from luminal_infra.schema import now
 from luminal_scheduler.scheduler import Model, Scheduler
 
@@ -62,10 +63,10 @@ class Meter:
 
 @asynccontextmanager
 async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[Meter]:
-    """Build the whole reply inside this block: if anything there fails, nothing is charged.
+    """Build the whole reply inside this block: if the platform fails there, nothing is charged.
 
-    A caller who hangs up on generated text pays for what ran, and not under a repeatable id:
-    that would make the whole reply free the second time.
+    A caller who hangs up on generated text, or whose own model fails, pays for what ran. That is
+    not under the repeatable id itself, which would make the whole reply free the second time.
     """
     services: Services = request.app.state.services
     caller: Caller = request.state.caller
@@ -85,8 +86,12 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
     try:
         yield meter
     except Exception as error:
-        if isinstance(error, AbandonedError) and meter.spent:
+        if (announced := request.state.request_id) != ticket.id:  # A stream's headers have left.
+            ticket = replace(ticket, id=attempt_id(announced, ticket.id.removeprefix("req_")))
+        if meter.spent and isinstance(error, AbandonedError):
             receipt = ticket.generated(meter.spent, cancelled=True)
+        elif meter.spent and isinstance(error, GenerationFailedError):
+            receipt = ticket.generated(meter.spent, error=str(error))
         else:
             receipt = ticket.failed(explain(error)[1])
         with suppress(UnavailableError):  # The caller needs the first fault, not the ledger's.

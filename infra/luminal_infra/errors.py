@@ -19,6 +19,13 @@ class BadRequestError(ServiceError):
     """A request is malformed."""
 
 
+class GenerationFailedError(BadRequestError):
+    """The caller's own model or grammar could not go on with a reply. A retry would not help."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, code="generation_failed")
+
+
 class AuthenticationError(ServiceError):
     """The API key is missing, unknown or revoked."""
 

@@ -45,7 +45,7 @@ Order: TypeAlias = Start | Cancel
 
 @dataclass(frozen=True)
 class Fault:
-    of: Literal["request", "model", "platform"]
+    of: Literal["request", "grammar", "model", "platform"]
     message: str
 
 
@@ -55,7 +55,7 @@ class News:
     deltas: list[Delta] = field(default_factory=list)
     spent: Spent | None = None
     fault: Fault | None = None
-    """The last news of a stream has either this or what it spent."""
+    """The last news of a stream has this, or what it spent, or both if its own model failed."""
 
 
 class Codec(Generic[T]):

@@ -13,15 +13,19 @@ from typing import TYPE_CHECKING, Self
 
 from luminal_billing.shares import Spent
 from luminal_executors.generation import Delta, Request
-from luminal_infra.errors import BadRequestError, OverloadedError, ServiceError, UnavailableError
+from luminal_infra.errors import (
+    BadRequestError,
+    GenerationFailedError,
+    OverloadedError,
+    ServiceError,
+    UnavailableError,
+)
 from luminal_infra.settings import Settings
 from luminal_scheduler.executor import ExecutorLostError
 from luminal_scheduler.orders import NEWS, ORDERS, Cancel, ChatModel, Fault, News, Start
 
 if TYPE_CHECKING:  # Nothing here needs Ray.
     from luminal_scheduler.pool import RemoteExecutor
-
-MODEL_FAILED = "generation_failed"
 
 
 class Stream:
@@ -51,7 +55,7 @@ class Stream:
         return deltas
 
     async def close(self) -> Spent:
-        """Stop whatever is unfinished, and learn what it all took. A failure takes nothing."""
+        """Stop whatever is unfinished, and learn what it all took. Our failures are free."""
         if owner := self._owner:
             self._owner = None
             owner.withdraw(self)
@@ -194,6 +198,12 @@ def _fail(line: _Line, error: Exception) -> None:
 
 
 def _error(fault: Fault) -> ServiceError:
-    if fault.of == "request":
-        return BadRequestError(fault.message)
-    return UnavailableError(fault.message, code=MODEL_FAILED if fault.of == "model" else None)
+    match fault.of:
+        case "request":
+            return BadRequestError(fault.message)
+        case "grammar":
+            return BadRequestError(fault.message, code="invalid_json_schema")
+        case "model":
+            return GenerationFailedError(fault.message)
+        case "platform":
+            return UnavailableError(fault.message)

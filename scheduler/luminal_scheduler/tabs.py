@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from luminal_billing.shares import Spent, share_step
 from luminal_executors import BadInputError
-from luminal_executors.generation import Delta, Ending, Engine, Step
+from luminal_executors.generation import Delta, Ending, Engine, GrammarError, Step
 from luminal_scheduler.frames import Send
 from luminal_scheduler.orders import Fault, News, Start
 
@@ -32,7 +32,8 @@ class Tab:
         if self.unfinished and not (self.order.live and self.unsent):
             return None
         deltas, self.unsent, self.begun = list(self.unsent.values()), {}, True
-        spent = None if self.unfinished or self.fault else self.spent
+        free = self.fault is not None and self.fault.of != "model"
+        spent = None if self.unfinished or free else self.spent
         return News(self.order.stream, deltas, spent, self.fault)
 
 
@@ -54,7 +55,9 @@ class Tabs:
                 tab.unfinished.add(added := self.engine.add(request))
                 self._owners[added] = tab, place
         except BadInputError as error:
-            self.end(tab, Fault("request", str(error)))
+            self.end(
+                tab, Fault("grammar" if isinstance(error, GrammarError) else "request", str(error))
+            )
 
     def cancel(self, send: Send, stream: int) -> None:
         if tab := self._tabs.get((send, stream)):
@@ -73,7 +76,8 @@ class Tabs:
                 tab.spent.queue_ns = max(started_ns - tab.opened_ns - tab.spent.load_ns, 0)
             spent, before, redone = work.get(tab, (tab.spent, 0, 0))
             work[tab] = spent, before + tokens, redone + step.redone.get(request, 0)
-        share_step(step.execution_ns, list(work.values()))
+        if work:
+            share_step(step.execution_ns, list(work.values()))
         for delta in step.deltas:
             tab, delta.request = self._owners[delta.request]
             delta.merge_into(tab.unsent)

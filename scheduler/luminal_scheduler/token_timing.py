@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from luminal_billing.shares import Spent
 from luminal_executors.generation import Limits, Request
-from luminal_infra.errors import UnavailableError
+from luminal_infra.errors import GenerationFailedError
 from luminal_infra.settings import Settings
-from luminal_scheduler.streams import MODEL_FAILED
 from luminal_scheduler.timing import median
 
 TRIAL_PROMPT_TOKENS = 128
@@ -63,8 +62,6 @@ async def measure_tokens(
         alone_ns = await per_token(lambda: Request(cached, reply))
         batched_ns = await per_token(lambda: Request(cached, reply, streams))
         prompt_ns = await per_token(lambda: Request(prompt(length, next(shifts)), 1))
-    except UnavailableError as error:
-        if error.code != MODEL_FAILED:
-            raise
+    except GenerationFailedError:
         return None
     return TokenTiming(prompt_ns, alone_ns, streams, batched_ns)

@@ -6,6 +6,7 @@ import openai
 import pytest
 from tokenizers import processors
 
+from luminal.client import ApiError
 from tests.gateway import chats
 from tests.platforms import eventually
 from tests.sdk.models.chat import save_decoder
@@ -94,6 +95,44 @@ def test_the_second_end_token_ends_a_reply_unless_that_is_turned_off(api):
     assert (ended.choices[0].finish_reason, ended.usage.completion_tokens) == ("stop", 1)
     endless = api.chat.completions.create(**fields, extra_body={"ignore_eos": True})
     assert endless.choices[0].message.content == "~~~"
+
+
+def test_a_schema_that_nothing_fits_is_refused(api, client):
+    circular = chats.schema_format({"$ref": "#"})
+    with pytest.raises(openai.BadRequestError, match="no token fits") as refusal:
+        api.chat.completions.create(
+            model="tools", messages=HI, response_format=circular, **NO_THOUGHT
+        )
+    assert (refusal.value.code, client.usage().charge_nanousd) == ("invalid_json_schema", 0)
+
+
+def test_each_attempt_that_its_own_schema_ends_is_charged_and_found_by_its_header(api, client):
+    dead_end = {
+        "type": "object",
+        "properties": {"a": {"$ref": "#/properties/a"}},
+        "required": ["a"],
+    }
+    fields = {"model": "tools", "messages": HI, "response_format": chats.schema_format(dead_end)}
+    fields |= NO_THOUGHT | {"extra_headers": {"Idempotency-Key": "k"}}
+    found = []
+    for _ in range(2):
+        chunks = api.chat.completions.create(**fields, stream=True)
+        with pytest.raises(openai.APIError, match="cannot be kept within its format"):
+            list(chunks)
+        found.append(client.receipt(chunks.response.headers["X-Request-Id"]))
+    with pytest.raises(openai.BadRequestError) as failure:
+        api.chat.completions.create(**fields)
+    found.append(client.receipt(failure.value.request_id))
+    assert failure.value.code == "generation_failed" and found == client.requests()[::-1]
+    assert all(r.status == "failed" and r.output_tokens and r.charge_nanousd for r in found)
+
+
+def test_a_template_that_is_not_jinja_fails_the_deploy(stranger, tmp_path):
+    save_decoder(tmp_path, num_hidden_layers=1)
+    (tmp_path / "chat_template.jinja").write_text("Hi\n{% if %}")
+    with pytest.raises(ApiError, match="not valid Jinja, at line 2"):
+        stranger.deploy(tmp_path, "broken", budget=0)
+    assert not stranger.models()
 
 
 def test_a_failure_in_mid_stream_is_raised_by_the_client_and_is_free(api, client, platform):

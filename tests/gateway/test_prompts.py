@@ -10,6 +10,7 @@ from luminal_gateway.prompts.pool import Prompters
 from luminal_infra.errors import BadRequestError
 from tests.gateway import chats
 from tests.gateway.chats import TEMPLATES, prompt, tool
+from tests.platforms import eventually
 
 HI = [{"role": "user", "content": "Hi"}]
 HERMES = TEMPLATES["hermes"]
@@ -88,7 +89,7 @@ def test_a_past_call_reaches_a_model_whose_template_knows_none():
     ("source", "fields", "cause"),
     [
         (None, {}, "no chat template.*/v1/completions"),
-        ("{% if %}", {}, "template failed: Expected an expression"),
+        ("{% if %}", {}, "not valid Jinja, at line 1: Expected an expression"),
         ("{{ raise_exception('Roles must alternate') }}", {}, "refuses.*Roles must alternate"),
         ("{{ messages.append(1) }}", {}, "unsafe"),
         ("{{ ''.__class__.__mro__ }}", {}, "unsafe"),
@@ -130,6 +131,21 @@ def test_a_greedy_template_is_stopped_and_its_model_still_answers(work, cause):
         return text_of(found)
 
     assert asyncio.run(scenario()) == "ok"
+
+
+def test_only_the_prompters_that_were_used_last_stay(monkeypatch):
+    async def scenario():
+        prompters, seen, started = Prompters(60), set(psutil.Process().children()), []
+        for source in "abac":
+            await prepared(prompters, 1, source)
+            started += set(psutil.Process().children()) - seen - set(started)
+        a, b, c = started
+        await asyncio.to_thread(eventually, lambda: not b.is_running(), 30)
+        assert a.is_running() and c.is_running()
+        prompters.close()
+
+    monkeypatch.setattr("luminal_gateway.prompts.pool._MOST_IDLE", 2)
+    asyncio.run(scenario())
 
 
 def test_a_stuck_prompter_holds_up_no_other_organisation_and_none_outlives_the_pool():

@@ -170,6 +170,16 @@ def test_a_schema_that_cannot_be_enforced_is_refused_with_its_cause(schema, caus
         prompt(TEMPLATES["hermes"], response_format=schema_format(schema))
 
 
+@pytest.mark.parametrize("text", ["a</s>", "[ARGS]"])
+def test_a_schema_may_spell_a_special_token(text):
+    fields = {"response_format": schema_format({"const": text})}
+    matcher = LLMatcher(INDEXED["tags"], prompt(TEMPLATES["hermes"], **fields).grammar, log_level=0)
+    for token in map(TOKENIZERS["tags"].token_to_id, json.dumps(text)):
+        assert matcher.compute_logit_bias()[token]
+        matcher.consume_token(token)
+    assert matcher.is_accepting()
+
+
 def test_an_integer_cannot_run_on_for_ever():
     fields = {"response_format": schema_format({"items": {"type": "integer"}, "type": "array"})}
     assert allows("hermes", f"[{9 * 10**18}, {-9 * 10**18}, 0, 1700000000123456789]", **fields)

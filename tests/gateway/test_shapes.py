@@ -122,6 +122,7 @@ def test_the_defaults_that_clients_fill_in_change_nothing():
         ({"temperature": 2.5}, "temperature"),
         ({"n": 129}, "n"),
         ({"max_tokens": 0}, "max_tokens"),
+        ({"max_tokens": 3, "max_completion_tokens": 5}, "max_tokens"),
         ({"stop": ""}, "stop.0"),
         ({"logit_bias": {"1": 101}}, "logit_bias.1"),
         ({"top_logprobs": 2}, "top_logprobs"),

@@ -6,8 +6,14 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from luminal_executors import BadInputError
 from luminal_executors.generation import Request
-from luminal_infra.errors import BadRequestError, OverloadedError, UnavailableError
+from luminal_infra.errors import (
+    BadRequestError,
+    GenerationFailedError,
+    OverloadedError,
+    UnavailableError,
+)
 from luminal_infra.settings import Settings
 from luminal_scheduler.channel import Channel, listen
 from luminal_scheduler.executor import Executor, ExecutorLostError
@@ -17,13 +23,15 @@ from luminal_scheduler.streams import Streams
 from tests.executors.generation.models import engine, greedy, scrambled
 
 ENDLESS = Request([1])
-BUG = 39
+BUG, BAD_INDEX = 39, 38
 
 
 def slowly(tokens):
     time.sleep(0.001)
     if tokens[0] == BUG:
         raise ZeroDivisionError
+    if tokens[0] == BAD_INDEX and len(tokens) > 3:
+        raise BadInputError("An index is out of range.")
     return scrambled(tokens)
 
 
@@ -155,6 +163,15 @@ async def test_after_a_bad_request_and_after_a_bug_the_model_still_replies(serve
             await read(start(streams, Request([BUG])))
         ((delta,),) = await read(start(streams, Request([2], 3), live=False))
         assert delta.ids == greedy([2], 3)
+
+
+@in_a_loop
+async def test_a_stream_whose_own_graph_fails_pays_for_the_steps_before_that(served):
+    async with served() as (streams, _):
+        with pytest.raises(GenerationFailedError, match="index is out of range"):
+            await read(stream := start(streams, Request([BAD_INDEX])))
+        spent = await stream.close()
+        assert (spent.completion_tokens, spent.execution_ns) == (3, 3 * (1009 + 97))
 
 
 @pytest.mark.parametrize("limit", [{"max_queued_requests": 2}, {"max_queued_bytes": 100}])

@@ -1,7 +1,7 @@
 """Generating text: continuous batching over a paged cache, around a model that runs one step."""
 
 from luminal_executors.generation.engine import Engine
-from luminal_executors.generation.errors import ContextError, GenerationError
+from luminal_executors.generation.errors import ContextError, GenerationError, GrammarError
 from luminal_executors.generation.events import Delta, Ending, Finish, Score, Step
 from luminal_executors.generation.limits import Limits
 from luminal_executors.generation.requests import Request, Sampling
@@ -14,6 +14,7 @@ __all__ = [
     "Engine",
     "Finish",
     "GenerationError",
+    "GrammarError",
     "Limits",
     "Request",
     "Sampling",

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from luminal_executors.cpu import Run
+from luminal_executors.errors import BadInputError
 from luminal_executors.generation.errors import GenerationError
 from luminal_executors.generation.events import Delta, Ending, Score, Step
 from luminal_executors.generation.grammars import Grammars
@@ -69,10 +70,13 @@ class Engine:
         inputs, rows = self._inputs(chunks)
         try:
             run = self._model.run(inputs)
-        except BaseException:
+        except BaseException as error:
             # Pages that this step was to fill have been promised to others.
-            self._planner, self._jobs = Planner(self.limits), {}
-            raise
+            dropped, self._jobs, self._planner = self._jobs, {}, Planner(self.limits)
+            if not isinstance(error, BadInputError):
+                raise
+            cause = f"The model's graph refused a step: {error}"
+            return Step(0, endings=[job.ending(cause) for job in dropped.values()])
         logits, step = run.outputs["logits"], Step(run.execution_ns)
         for (sequence, start, end), own in zip(chunks, rows, strict=True):
             job = sequence.job

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from luminal_executors.errors import BadInputError
-from luminal_executors.generation.errors import GenerationError
+from luminal_executors.generation.errors import GenerationError, GrammarError
 from luminal_executors.signature import Array
 
 if TYPE_CHECKING:
@@ -60,16 +59,23 @@ class Grammars:
             try:
                 indexed = LLTokenizer(self._tokenizer.decode(), self._size, list(end_ids) or None)
             except ValueError as error:
-                raise BadInputError(
+                raise GrammarError(
                     f"This model's tokenizer cannot enforce a format ({error}); ask for plain text."
                 ) from None
             self._indexed = {ends: indexed}
         limits = LLParserLimits(verbose_errors=False)
         matcher = LLMatcher(self._indexed[ends], grammar, log_level=0, limits=limits)
+        if not matcher.is_error():
+            matcher.compute_bitmask()  # A grammar that nothing fits still compiles.
         if matcher.is_error():
-            raise BadInputError(f"The reply's format cannot be enforced: {_reason(matcher)}.")
+            raise GrammarError(
+                f"The reply's format cannot be enforced: {_reason(matcher)}. Correct the schema."
+            )
         return Constraint(matcher)
 
 
 def _reason(matcher: "LLMatcher") -> str:
-    return matcher.get_error().partition("\n")[0][:300].rstrip(".")
+    reason = matcher.get_error().partition("\n")[0][:300].rstrip(".")
+    return reason.replace(
+        "NoExtensionBias", "no token fits it, as when a $ref leads only to itself"
+    )

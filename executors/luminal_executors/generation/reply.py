@@ -46,7 +46,7 @@ class Reply:
 
         ends = token in request.end_ids and not request.ignore_eos
         hidden = ends or (token in vocabulary.special and token not in request.shown_ids)
-        complete = ends or (constraint is not None and constraint.accept(token))
+        complete = (constraint is not None and constraint.accept(token)) or ends
         piece = b"" if hidden else vocabulary.piece(token)
         delta.text = self._transcript.add(piece, last=complete or not self.tokens_left)
         if complete or self._transcript.stopped:

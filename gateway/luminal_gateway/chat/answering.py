@@ -8,13 +8,13 @@ import orjson
 from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
-from luminal.bundle import TEMPLATE, TOKENIZER, Bundle, ChatTask
+from luminal.bundle import ChatTask
 from luminal_executors.generation import Delta
 from luminal_gateway.bodies import in_thread_if, parse_json, read_body
 from luminal_gateway.chat.shapes import GenerationRequest, Reply, Writer
 from luminal_gateway.errors import BadFieldError, explain
 from luminal_gateway.metering import Meter, metered
-from luminal_gateway.prompts.jobs import Assets
+from luminal_gateway.prompts.pool import assets_of
 from luminal_gateway.services import caller_of, services_of
 from luminal_gateway.text_requests import wrong_route
 from luminal_scheduler.scheduler import Model
@@ -110,7 +110,7 @@ async def _prepare(request: Request, wanted: GenerationRequest, meter: Meter, bo
         raise wrong_route(meter.model, "generate text")
     job = await in_thread_if(len(body) > _LARGE_BODY_BYTES, wanted.job)
     prompts = await services.prompters.prepare(
-        version.org_id, version.graph.id, lambda: _assets(bundle, task), job, context
+        version.org_id, version.graph.id, lambda: assets_of(bundle), job, context
     )
     if wanted.ignore_eos and prompts[0].grammar:
         raise BadFieldError("ignore_eos", "a schema or a tool call has an end; leave one out")
@@ -119,11 +119,6 @@ async def _prepare(request: Request, wanted: GenerationRequest, meter: Meter, bo
     seed = int(reply_id[-15:], 16) if meter.request_id != request.state.request_id else None
     requests = [wanted.sized(wanted.request(p, task.end_tokens, seed), context) for p in prompts]
     return Reply(reply_id, int(time.time()), prompts, requests)
-
-
-def _assets(bundle: Bundle, task: ChatTask) -> Assets:
-    template = bundle.assets[TEMPLATE].decode() if TEMPLATE in bundle.assets else None
-    return Assets(bundle.assets[TOKENIZER], template, dict(task.special_tokens), task.end_tokens)
 
 
 def _events(writer: Writer, deltas: Sequence[Delta]) -> bytes:

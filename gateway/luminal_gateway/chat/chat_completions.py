@@ -96,6 +96,8 @@ class ChatRequest(Conversing):
     def job(self) -> Job:
         if self.top_logprobs and not self.logprobs:
             raise BadFieldError("top_logprobs", "it needs logprobs to be true")
+        if len({self.max_tokens, self.max_completion_tokens} - {None}) > 1:
+            raise BadFieldError("max_tokens", "it contradicts max_completion_tokens; leave it out")
         messages = [message.for_template() for message in self.messages]
         functions = [tool.function for tool in self.tools]
         return self.conversation(messages, functions, self.response_format, self.reasoning_effort)

@@ -83,7 +83,8 @@ class ResponseWriter(Writer):
         fault = described(error)
         self._event("error", {**fault, "type": "error", "error": fault})
         self._response["status"] = "failed"
-        self._response["error"] = {"code": "server_error", "message": fault["message"]}
+        code = "server_error" if fault["type"] == "server_error" else "invalid_prompt"
+        self._response["error"] = {"code": code, "message": fault["message"]}
         self._emit("failed", response=self._response)
         return self._flush()
 

@@ -5,6 +5,7 @@ With tools there always is one, so that a call which has begun names a real tool
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from llguidance import LLMatcher
@@ -15,6 +16,7 @@ from luminal_infra.errors import BadRequestError
 
 # Given the freedom, a small model can fill a whole reply with whitespace.
 _ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
+_NO_FORCING = '%llguidance {"no_forcing": true}\n'
 _NO_PARAMETERS = {"additionalProperties": False}
 _INTEGER_TYPES = ("integer", ["integer", "null"], ["null", "integer"])
 _LARGEST_INTEGER = 2**63 - 1024
@@ -24,10 +26,14 @@ _MOST_BOUNDED_INTEGERS = 16
 _JSON_LEXEME = r'"[^"]*"|[:,] |\{'
 
 
-def grammar_of(wanted: Format, layout: Layout, python_tag: int | None = None) -> str | None:
+def grammar_of(wanted: Format, layout: Layout, added: Mapping[str, int]) -> str | None:
+    """`added` has the tokenizer's added tokens, by their spelling."""
     if wanted.schema is None and not wanted.tools:
         return None
-    return _Grammar(wanted, layout, python_tag).text()
+    # Where only one text can follow, llguidance encodes it, and would make a token of a look-alike.
+    schemas = repr(wanted)
+    options = _NO_FORCING if any(spelling in schemas for spelling in added) else ""
+    return options + _Grammar(wanted, layout, added.get(PYTHON_TAG)).text()
 
 
 def check_grammar(grammar: str) -> None:

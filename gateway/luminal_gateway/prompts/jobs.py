@@ -52,7 +52,12 @@ class Texts:
     echo: bool = False
 
 
-Job: TypeAlias = Conversation | Texts
+@dataclass(frozen=True)
+class Check:
+    """Only load the tokenizer and compile the template."""
+
+
+Job: TypeAlias = Conversation | Texts | Check
 
 
 @dataclass(frozen=True)

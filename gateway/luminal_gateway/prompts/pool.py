@@ -11,12 +11,20 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+from luminal.bundle import TEMPLATE, TOKENIZER, Bundle, ChatTask
 from luminal_gateway.prompts.jobs import Assets, Job, Prompt
 from luminal_gateway.prompts.limits import TEMPLATE_OR_SCHEMA, WHOLE_JOB
 from luminal_infra.errors import BadRequestError, OverloadedError, ServiceError, UnavailableError
 
 _MOST_IDLE = 16
 _IDLE_SECONDS = 900
+
+
+def assets_of(bundle: Bundle) -> Assets:
+    task = bundle.task
+    assert isinstance(task, ChatTask)
+    template = bundle.assets[TEMPLATE].decode() if TEMPLATE in bundle.assets else None
+    return Assets(bundle.assets[TOKENIZER], template, dict(task.special_tokens), task.end_tokens)
 
 
 @dataclass

@@ -9,10 +9,10 @@ from typing import Any
 
 import orjson
 
-from luminal_gateway.prompts.dialects import DIALECTS, END_THINK, PYTHON_TAG, THINK, Dialect
+from luminal_gateway.prompts.dialects import DIALECTS, END_THINK, THINK, Dialect
 from luminal_gateway.prompts.encoder import Encoder
 from luminal_gateway.prompts.grammar import check_grammar, grammar_of
-from luminal_gateway.prompts.jobs import Assets, Conversation, Job, Layout, Prompt, Texts
+from luminal_gateway.prompts.jobs import Assets, Check, Conversation, Job, Layout, Prompt, Texts
 from luminal_gateway.prompts.template import Template
 from luminal_infra.errors import BadRequestError
 
@@ -29,14 +29,19 @@ class Prompter:
         """The template runs, and schemas are compiled, within `limited`."""
         self._assets, self._limited = assets, limited
         self._encoder = Encoder(assets.tokenizer, assets.end_tokens)
+        self._template: Template | None = None
 
     def prepare(self, job: Job, context: int) -> list[Prompt]:
         if isinstance(job, Texts):
             return [self._plain(prompt, job.echo, context) for prompt in job.prompts]
         with self._limited():
+            if self._template is None and self._assets.template is not None:
+                self._template = Template(self._assets.template)
+            if isinstance(job, Check):
+                return []
             text = self._text(job)
             layout = self._layout(job, text)
-            if grammar := grammar_of(job.format, layout, self._encoder.added.get(PYTHON_TAG)):
+            if grammar := grammar_of(job.format, layout, self._encoder.added):
                 check_grammar(grammar)
         ids = self._encoder.encode_rendered(_bounded(text, context))
         return [Prompt(ids, grammar=grammar, layout=layout)]
@@ -102,16 +107,12 @@ class Prompter:
         }
         for name in sorted(variables.keys() & fixed.keys()):
             raise BadRequestError(f"chat_template_kwargs cannot set {name!r}; leave it out.")
-        return self._template.render({"documents": None, **variables, **fixed})
-
-    @cached_property
-    def _template(self) -> Template:
-        if self._assets.template is None:
+        if self._template is None:
             raise BadRequestError(
                 "This model has no chat template, as is usual for a base model. Call "
                 "/v1/completions, or put a chat_template.jinja in its folder and deploy again."
             )
-        return Template(self._assets.template)
+        return self._template.render({"documents": None, **variables, **fixed})
 
     @cached_property
     def _dialect(self) -> Dialect | None:

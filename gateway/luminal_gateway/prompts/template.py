@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError, nodes
+from jinja2 import TemplateError, TemplateSyntaxError, nodes
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
@@ -95,6 +95,11 @@ def _explained() -> Iterator[None]:
     except _RefusalError as error:
         raise BadRequestError(
             f"The model's chat template refuses the messages: {error!s:.500}"
+        ) from None
+    except TemplateSyntaxError as error:
+        raise BadRequestError(
+            f"The model's chat template is not valid Jinja, at line {error.lineno}: "
+            f"{str(error.message).rstrip('.'):.500}. Correct it, and deploy again."
         ) from None
     except Exception as error:  # A template can raise anything.
         reason = "it needs too much memory" if isinstance(error, MemoryError) else error

@@ -27,6 +27,8 @@ from luminal.client.samples import read_samples
 from luminal_billing.shares import charge
 from luminal_compiler import explain
 from luminal_gateway import texts
+from luminal_gateway.prompts.jobs import Check
+from luminal_gateway.prompts.pool import assets_of
 from luminal_gateway.services import Services, TheCaller, TheServices
 from luminal_infra.errors import BadRequestError, UnavailableError
 from luminal_scheduler.devices import device_type
@@ -82,6 +84,7 @@ def get_graph(graph_id: str, services: TheServices, caller: TheCaller) -> Stored
 async def deploy(wanted: NewDeployment, services: TheServices, caller: TheCaller) -> Deployment:
     """Returns at once; poll the version for its state. A repeat changes nothing."""
     caller.require("deploy")
+    await _check_prompts(services, caller.org_id, wanted.graph)
     version = await services.scheduler.deploy(caller.org_id, wanted)
     return _view(version, services.url, await services.price_of(version.device))
 
@@ -126,6 +129,14 @@ async def _received(
             yield digest.hexdigest(), file
     except OSError as error:
         raise UnavailableError(f"The platform cannot store the upload: {error.strerror}.") from None
+
+
+async def _check_prompts(services: Services, org_id: int, graph_id: str) -> None:
+    """Refuse a broken template. Its prompter stays, and spares the first request that wait."""
+    graphs = services.scheduler.graphs
+    if (await asyncio.to_thread(graphs.get, org_id, graph_id)).task == "chat":
+        bundle = (await asyncio.to_thread(graphs.served, org_id, graph_id)).bundle
+        await services.prompters.prepare(org_id, graph_id, lambda: assets_of(bundle), Check(), 0)
 
 
 def _explain(services: Services, model: Model) -> Explanation:
