@@ -16,7 +16,6 @@ from luminal_gateway.chat.shapes import (
     GenerationRequest,
     Json,
     Reply,
-    logprob,
     spelling,
 )
 from luminal_gateway.errors import BadFieldError
@@ -99,7 +98,7 @@ class CompletionWriter(ChunkWriter):
             scores = [*delta.prompt_scores, *made]
             logprobs = {
                 "tokens": list(map(spelling, scores)),
-                "token_logprobs": list(map(logprob, scores)),
+                "token_logprobs": [score.logprob for score in scores],
                 "top_logprobs": list(map(_alternatives, scores)),
                 "text_offset": starts,
             }
@@ -119,5 +118,5 @@ def _alternatives(score: Score) -> dict[str, float | None] | None:
         return None
     found: dict[str, float | None] = {}
     for other in (*score.top, score):
-        found.setdefault(spelling(other), logprob(other))
+        found.setdefault(spelling(other), other.logprob)
     return found

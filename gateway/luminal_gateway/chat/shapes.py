@@ -17,8 +17,6 @@ from luminal_gateway.prompts.jobs import Job, Prompt
 Json: TypeAlias = dict[str, Any]
 
 MOST_CHOICES = 128
-_IMPOSSIBLE = -9999.0
-"""OpenAI's logprob for it, since JSON has no infinity."""
 
 _Stop = Annotated[str, Field(min_length=1, max_length=1000)]
 _TokenId = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
@@ -154,10 +152,6 @@ class ChunkWriter(Writer):
         return data_line({"error": described(error)})
 
 
-def logprob(score: Score) -> float | None:
-    return score.logprob and max(score.logprob, _IMPOSSIBLE)
-
-
 def spelling(score: Score) -> str:
     """Tokens that are no whole characters must still differ, since they may be keys."""
     try:
@@ -170,7 +164,7 @@ def scored(scores: Sequence[Score]) -> list[Json]:
     """Logprobs as chat completions and responses list them."""
 
     def entry(score: Score) -> Json:
-        return {"token": spelling(score), "logprob": logprob(score), "bytes": list(score.piece)}
+        return {"token": spelling(score), "logprob": score.logprob, "bytes": list(score.piece)}
 
     return [entry(score) | {"top_logprobs": list(map(entry, score.top))} for score in scores]
 
