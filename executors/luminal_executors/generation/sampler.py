@@ -10,7 +10,7 @@ from luminal_executors.generation.logits import best, top
 from luminal_executors.generation.requests import Sampling
 from luminal_executors.signature import Array
 
-_MOST_REDRAWS = 48
+_MOST_REDRAWS = 32
 """On average. Allowing more leaves fewer tokens to weigh."""
 
 _COLDEST = 1e-5
@@ -73,13 +73,13 @@ class Sampler:
         """
         floor, temperature = min(_MOST_REDRAWS / len(logits), 0.125), self._sampling.temperature
         (ids,) = (logits >= peak + temperature * math.log(floor)).nonzero()
-        excess = np.maximum(self._weights(logits[ids], peak) - floor, 0).cumsum(dtype=np.float64)
+        excess = (self._weights(logits.take(ids).astype(np.float64), peak) - floor).cumsum()
         slots, spare = len(logits) * floor, excess.item(-1)
         while (point := self._random.random() * (slots + spare) - spare) >= 0:
             token, depth = divmod(point, floor)
             if depth < math.exp((logits.item(int(token)) - peak) / temperature):
                 return int(token)
-        return int(ids[excess.searchsorted(-point)])
+        return int(ids.item(excess.searchsorted(-point)))
 
     def _draw_from_head(self, logits: Array, peak: float, mass: float | None = None) -> int:
         """Top-p and min-p by rejection: a draw from the tail also rules out all that weigh less."""
