@@ -183,6 +183,9 @@ class Estimator:
 
     def _inner_cycles(self, step: Step, block: Block, schedule: Schedule, cached: bool) -> float:
         rows, vectors, loads, missed = block.rows, block.vectors, 0.0, 0.0
+        if step.nested and (step.rows is None or self._extents[step.rows] == 1):
+            # Its blocks hide each other's latency, and memory is fastest as a single stream.
+            return vectors * (1 + 0.3 * vectors) + 0.05 * schedule.prefetch
         for operand in self._costs[step].operands:
             down, along = step.rows in operand.axes, step.vector in operand.axes
             loads += operand.instructions * (rows if down else 1) * (vectors if along else 1)

@@ -127,6 +127,8 @@ class Space:
             for v in range(1, min(vectors, 6) + 1)
             if r <= rows and each * r * v + min(r, v) + spare <= registers
         ]
+        if rows == 1 and streamed_weights(step):  # It waits for memory, not for registers.
+            return tuple(blocks)
         most = max(block.rows * block.vectors for block in blocks)
         return tuple(block for block in blocks if 2 * block.rows * block.vectors >= most)
 
