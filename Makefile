@@ -11,7 +11,7 @@ demo: $(VENV)/.server
 	$(VENV)/bin/python examples/demo.py
 
 test: lint
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check

@@ -7,6 +7,14 @@ import pytest
 pytest.register_assert_rewrite("tests.platforms")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a platform, or a module's fixtures, run in the same process."""
+    for item in items:
+        group = "e2e" if item.path.parent.name == "e2e" else item.module.__name__
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
