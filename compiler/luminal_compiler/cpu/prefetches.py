@@ -48,9 +48,8 @@ class Prefetches:
         steps = dims.product(extent(axis) for axis in loops if axis in weight.names)
         nbytes = block.vectors * cursor.width * weight.dtype.itemsize
         if isinstance(span := panel - own, int) and isinstance(steps, int) and steps:
-            nbytes = min(
-                nbytes, max(-(-span * weight.dtype.itemsize // steps), 1)
-            )  # Steps may share.
+            # Several steps may read the same element, as the blocks of a group do their scale.
+            nbytes = min(nbytes, max(-(-span * weight.dtype.itemsize // steps), 1))
         count = min(schedule.prefetch, -(-nbytes // _LINE))
         turns = f"{count} * ceil_div({end} - {start}, {block.rows})"
         depth = integer(count * steps)

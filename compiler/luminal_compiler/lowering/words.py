@@ -52,13 +52,13 @@ def _word_load(
     load: Value, vector: Axis, depth: Axis, word: Axis, run: int, frame: Frame
 ) -> Value | None:
     """The load of each `run` of elements along `depth`. A weight is packed anew to have them."""
-    memory, lanes, lane = load.arg, 1, 0 * dims.lift(vector)
+    memory, lanes = load.arg, 1
     if memory.constant:
         packed = next(key for key, known in frame.arguments.items() if known == memory)
         if not isinstance(packed, Packed) or not packed.lanes or packed.depth % run != 0:
             return None
-        lanes, lane = packed.lanes, dims.lift(vector) % packed.lanes
-        memory = frame.argument(replace(packed, run=run), load.dtype)
+        memory, lanes = frame.argument(replace(packed, run=run), load.dtype), packed.lanes
+    lane = dims.lift(vector) % lanes
     start = dims.substitute(load.index - lane, {depth: run * dims.lift(word)})
     whole = tiles.slope(load.index, depth) == lanes and start % (run * lanes) == 0
     if not whole or load.guards or load.operands or load.dtype.itemsize * run != 4:

@@ -58,15 +58,14 @@ class Quantized:
     @property
     def arrays(self) -> list[Array]:
         """In the order in which `map` meets them."""
-        parts = (x for x in vars(self).values() if isinstance(x, np.ndarray | Quantized))
+        parts = self._parts().values()
         return [y for x in parts for y in (x.arrays if isinstance(x, Quantized) else [x])]
 
     def map(self, change: Callable[[Array], Array]) -> Quantized:
         """With each of its arrays changed. The first axis of all of them is the rows."""
         parts: dict[str, Any] = {
             name: x.map(change) if isinstance(x, Quantized) else change(x)
-            for name, x in vars(self).items()
-            if isinstance(x, np.ndarray | Quantized)
+            for name, x in self._parts().items()
         }
         return replace(self, **parts)
 
@@ -86,6 +85,9 @@ class Quantized:
         if self.offsets is not None:
             matrix = p.elementwise(Op.ADD, matrix, per_block(self.offsets, "offsets"))
         return p.reshape(matrix, self.shape)
+
+    def _parts(self) -> dict[str, Array | Quantized]:
+        return {k: x for k, x in vars(self).items() if isinstance(x, np.ndarray | Quantized)}
 
     def _unpacked(self, pairs: Node, name: str | None) -> Node:
         rows, blocks, half = pairs.shape
