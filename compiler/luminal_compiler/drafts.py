@@ -45,7 +45,7 @@ class Drafts:
 
     def _plan(self, sizes: Sizes, reach: Reach) -> Plan:
         program, target = self._workshop.program, self._workshop.toolchain.target
-        return Planner(program, self._extract, sizes, reach, self._threads, target).plan()
+        return Planner(program, self._extract, sizes, reach, target.machine(self._threads)).plan()
 
     def _scheduled(self, plan: Plan) -> Scheduled:
         """Each kernel goes to the C compiler at once, which works while the next is scheduled."""

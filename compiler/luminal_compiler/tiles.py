@@ -88,6 +88,7 @@ class Words(StrEnum):
     """Formats in which one instruction sums the products of all that two 32-bit words hold."""
 
     BF16 = auto()
+    F16 = auto()
     INT16 = auto()
     INT8 = auto()  # Unsigned bytes by signed ones.
     INT7 = auto()  # The same, where the unsigned ones are below 128.

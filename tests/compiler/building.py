@@ -46,7 +46,7 @@ def plan(program, *, target=NATIVE, rules=RULES, reach=Reach.BETWEEN_WEIGHTS, ex
         egraph = EGraph(name_axes(simplify(roots), names), rules)
         return egraph.cheapest(sizes) if extraction is None else egraph.arbitrary(extraction)
 
-    return Planner(program, extract, sizes, reach, THREADS, target).plan()
+    return Planner(program, extract, sizes, reach, target.machine(THREADS)).plan()
 
 
 def build(

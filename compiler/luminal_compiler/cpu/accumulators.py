@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from luminal.ir import dims
 from luminal.ir.dtypes import DType
 from luminal.ir.ops import Op, identity
-from luminal_compiler.cpu.code import Code
+from luminal_compiler.code import Code
 from luminal_compiler.cpu.prefetches import Prefetches
 from luminal_compiler.cpu.ranges import Cursor
 from luminal_compiler.cpu.values import constant, register

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import accumulate, pairwise
 
-from luminal_compiler.cpu.code import Code, integer
+from luminal_compiler.code import Code, integer
 from luminal_compiler.lowering.arena import share_slots
 from luminal_compiler.lowering.plan import Action, Buffer, Launch, Move, Place, Plan, Repeat
 from luminal_compiler.weights import Packed

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from luminal.ir import dims
 from luminal_compiler import tiles
-from luminal_compiler.cpu.code import Code, integer
+from luminal_compiler.code import Code, integer
 from luminal_compiler.cpu.nests import print_step
 from luminal_compiler.cpu.ranges import Ranges
 from luminal_compiler.cpu.values import register, stored

@@ -9,8 +9,8 @@ from itertools import product
 from luminal.ir import dims
 from luminal.ir.dims import Dim, Name
 from luminal_compiler import tiles
+from luminal_compiler.code import Code
 from luminal_compiler.cpu.accumulators import Accumulators
-from luminal_compiler.cpu.code import Code
 from luminal_compiler.cpu.ranges import Cursor, Ranges
 from luminal_compiler.cpu.values import register
 from luminal_compiler.tiles import Kind, Step, Value

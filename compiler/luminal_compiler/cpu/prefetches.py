@@ -1,7 +1,7 @@
 """Have a dot ask early for what it will read next: a panel of weights, or pages of a cache."""
 
 from luminal.ir import dims
-from luminal_compiler.cpu.code import Code, integer
+from luminal_compiler.code import Code, integer
 from luminal_compiler.cpu.ranges import Cursor
 from luminal_compiler.terms import extent
 from luminal_compiler.tiles import Value

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from luminal.ir import dims
 from luminal.ir.dims import Dim, Name
 from luminal_compiler import tiles
-from luminal_compiler.cpu.code import Code, integer
+from luminal_compiler.code import Code, integer
 from luminal_compiler.cpu.values import Lanes
 from luminal_compiler.terms import Axis, extent
 from luminal_compiler.tiles import Step

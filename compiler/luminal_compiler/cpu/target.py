@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from luminal_compiler.lowering.machine import Machine
 from luminal_compiler.tiles import Words
 from luminal_executors import host
 
@@ -16,7 +17,9 @@ class Target:
     registers: int
     flags: tuple[str, ...]
     words: tuple[Words, ...] = ()
-    """Its narrow dot products, the most accurate first."""
+
+    def machine(self, threads: int) -> Machine:
+        return Machine(self.lanes, self.words, threads)
 
 
 _AVX2 = ("avx2", "fma", "f16c")

@@ -12,7 +12,7 @@ from luminal.ir.dims import Dim, Name
 from luminal.ir.dtypes import DType, Scalar
 from luminal.ir.node import postorder
 from luminal.ir.ops import Op
-from luminal_compiler.cpu.code import Code, integer
+from luminal_compiler.code import Code, integer
 from luminal_compiler.terms import NONPOSITIVE
 from luminal_compiler.tiles import Kind, Value, parts, slope
 

@@ -13,9 +13,9 @@ from luminal.ir.node import Loop, Node
 from luminal.ir.ops import Op
 from luminal.ir.program import Program
 from luminal_compiler import weights
-from luminal_compiler.cpu.target import Target
 from luminal_compiler.lowering.layout import choose_layouts
 from luminal_compiler.lowering.lower import Context, lower
+from luminal_compiler.lowering.machine import Machine
 from luminal_compiler.lowering.margins import find_padded
 from luminal_compiler.lowering.partition import Reach, partition
 from luminal_compiler.lowering.plan import Action, Buffer, Launch, Move, Place, Plan, Repeat
@@ -51,8 +51,7 @@ class Planner:
     extract: Callable[[tuple[Node, ...]], Extraction]
     sizes: Sizes
     reach: Reach
-    threads: int
-    target: Target
+    machine: Machine
 
     def plan(self) -> Plan:
         program = self.program
@@ -89,11 +88,11 @@ class Planner:
         self, roots: tuple[Node, ...], targets: Sequence[Place], sources: Mapping[Node, Place]
     ) -> Iterator[Action]:
         extraction = self.extract(roots)
-        groups = partition(extraction, self.sizes, self.threads, self.reach)
+        groups = partition(extraction, self.sizes, self.machine.threads, self.reach)
         stages = {stage.term: stage for group in groups for stage in group.stages}
-        layouts = choose_layouts(groups, self.sizes, self.target.lanes)
+        layouts = choose_layouts(groups, self.sizes, self.machine.lanes)
         padded = find_padded(groups, layouts)
-        lanes, words = self.target.lanes, self.target.words
+        lanes, words = self.machine.lanes, self.machine.words
         context = Context(stages, layouts, padded, self.sizes, lanes, words, self._decoding)
         homes: dict[Term, Place] = dict(zip(extraction.roots, targets, strict=True))
         results: dict[Term, list[Buffer]] = {}

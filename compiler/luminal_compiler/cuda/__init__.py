@@ -1,0 +1,1 @@
+"""The CUDA back end: schedules for a GPU, the printer, and NVRTC."""
