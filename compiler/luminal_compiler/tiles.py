@@ -123,6 +123,8 @@ class Step:
     reduce: Reduce | None = None
     rows: Axis | None = None
     """The other axis of the block of accumulators."""
+    ordered: tuple[Axis, ...] = ()
+    """Those of `axes` whose points may store to the same element, and so must take turns."""
 
     def __hash__(self) -> int:
         return hash(self.target)
@@ -197,6 +199,19 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Carry:
+    """A total that a kernel's loop carries from chunk to chunk. Those of two runs can be merged."""
+
+    axes: tuple[Axis, ...]
+    total: Value
+    combine: Op
+    peak: Value | None = None
+    """If given, `total` is `exp(-rate * max(peak, floor))` times what it would be without."""
+    floor: float = 0.0
+    rate: float = 0.0
+
+
+@dataclass(frozen=True)
 class Kernel:
     """For each tile of `grid`: `head`, then `loop` for each tile of `stream`, then `tail`."""
 
@@ -209,6 +224,7 @@ class Kernel:
     checks: tuple[Check, ...] = ()
     """If one fails after `loop`, the tile starts again without the bounds that were presumed."""
     sort: Sort | None = None
+    carries: tuple[Carry, ...] = ()
 
     @cached_property
     def memories(self) -> tuple[Memory, ...]:

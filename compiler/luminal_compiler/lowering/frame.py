@@ -8,6 +8,7 @@ from luminal.ir import dims
 from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
 from luminal_compiler import tiles
+from luminal_compiler.lowering.machine import Machine
 from luminal_compiler.terms import Axis, Term, extent, new_axis
 from luminal_compiler.tiles import Kernel, Memory, Value
 from luminal_compiler.weights import Packed
@@ -18,8 +19,8 @@ Argument: TypeAlias = Term | Packed
 class Frame:
     """Names go by order of first use, so that equal kernels get equal ones."""
 
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
         self.tiled: Collection[Axis | None] = ()
         self.singles: Axis | None = None
         """An axis whose elements are likely to be sequences of their own, and to share nothing."""
@@ -60,7 +61,7 @@ class Frame:
             if axis in self.tiled:
                 length, at = dims.lift(tiles.tile(axis)), at - dims.lift(tiles.first(axis))
             elif axis == axes[-1]:
-                length = dims.ceil_div(length, self.lanes) * self.lanes
+                length = self.machine.pitch(length)
             offset, size = offset * length + at, size * length
         return self.scratch(key, dtype, size), offset
 

@@ -73,19 +73,20 @@ def _with_rows(step: Step, sizes: Sizes, singles: Axis | None) -> Step:
 def blocked(step: Step, frame: Frame, sizes: Sizes, alone: bool) -> Iterator[Step]:
     """`step` with its rows chosen, after any steps that copy a dot's awkward operands to tiles."""
     step = _with_rows(step, sizes, frame.singles)
-    if step.reduce is None or not step.is_dot or step.vector not in step.axes or step.nested:
+    plain = step.is_dot and step.vector in step.axes and not step.nested
+    if step.reduce is None or not plain or frame.machine.gpu:
         yield step
         return
     operands = list(step.reduce.operands)
     for position, operand in enumerate(operands):
         outer = [a for a in step.axes if a in operand.names and a != step.vector]
-        along = [step.vector] if step.vector in operand.names else []
+        along = [axis for axis in step.axes if axis == step.vector and axis in operand.names]
         axes = (*outer, *(axis for axis in step.over if axis in operand.names), *along)
         # A single token's heads share its keys in registers, if at all.
         reuse = 1 if frame.singles and along else volume(set(step.axes) - operand.names, sizes)
         if not axes or volume(set(axes).difference(frame.tiled), sizes) > _PACKED_DEPTH:
             continue
-        if reuse >= _reuse_to_pack(operand, axes, step, frame.lanes, sizes, alone):
+        if reuse >= _reuse_to_pack(operand, axes, step, frame.machine.lanes, sizes, alone):
             operands[position] = frame.whole((step, position), operand.dtype, axes)
             yield Step(axes, axes[-1], operands[position], operand)
     yield replace(step, reduce=replace(step.reduce, operands=tuple(operands)))

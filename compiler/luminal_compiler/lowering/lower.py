@@ -1,7 +1,7 @@
 """Stage 4c: a group of stages becomes a kernel of the tile IR."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from luminal.ir import dims
@@ -13,6 +13,7 @@ from luminal_compiler.lowering import loops
 from luminal_compiler.lowering.formulas import Formulas, accumulator, apply, cast, literal
 from luminal_compiler.lowering.frame import Argument, Frame
 from luminal_compiler.lowering.layout import Layout
+from luminal_compiler.lowering.machine import Machine
 from luminal_compiler.lowering.margins import Padded
 from luminal_compiler.lowering.one_pass import one_pass
 from luminal_compiler.lowering.partition import Group
@@ -41,8 +42,7 @@ class Context:
     layouts: Mapping[Stage, Layout]
     padded: Mapping[Term, Padded]
     sizes: Sizes
-    lanes: int
-    words: Collection[Words]
+    machine: Machine
     decoding: bool
     """Whether the plan is for steps with one token of each sequence."""
 
@@ -50,15 +50,15 @@ class Context:
 def lower(group: Group, context: Context, copy: bool) -> list[tuple[Kernel, list[Argument]]]:
     """The kernels to launch in order, each with its arguments.
 
-    Unless `copy`, the term's memory holds its first operand already.
+    Unless `copy`, the term's memory holds its first operand already: it is a paged cache.
     """
     term, lowering = group.stages[-1].term, _Lowering(group, context)
     if not copy:
-        kernels = [lowering.scatter()] if term.op is Op.SCATTER else []
+        kernels = [lowering.scatter(distinct=True)] if term.op is Op.SCATTER else []
     elif term.op is Op.SORT:
         kernels = [lowering.sort()]
     elif term.op is Op.SCATTER:
-        kernels = [*lowering.stages(), lowering.scatter()]
+        kernels = [*lowering.stages(), lowering.scatter(distinct=False)]
     elif padded := next((x for x in context.padded.values() if x.term is term), None):
         kernels = [lowering.borders(padded)]
     else:
@@ -68,7 +68,7 @@ def lower(group: Group, context: Context, copy: bool) -> list[tuple[Kernel, list
 
 class _Lowering:
     def __init__(self, group: Group, context: Context) -> None:
-        self.group, self.context, self.frame = group, context, Frame(context.lanes)
+        self.group, self.context, self.frame = group, context, Frame(context.machine)
         order = context.layouts[group.stages[-1]].order
         self.grid = self.frame.axes([axis for axis in order if axis in group.grid])
         self.stream = self.frame.axis(group.stream) if group.stream else None
@@ -79,8 +79,7 @@ class _Lowering:
         bounds = tuple(map(self._bound, group.limits))
         frame.singles = tiles.between(bounds) if self.context.decoding else None
         if self.stream:
-            head, loop, tail, checks = one_pass(group, frame, sizes, self._step)
-            yield Kernel(self.grid, head, self.stream, loop, tail, bounds, checks)
+            yield replace(one_pass(group, self.grid, frame, sizes, self._step), bounds=bounds)
             return
         steps = [self._step(stage) for stage in group.stages]
         if len(steps) > 1 or bounds:
@@ -105,8 +104,9 @@ class _Lowering:
         whole = (axis for axis in self.grid[:-1] if all(axis in step.axes for step in steps))
         return Kernel(tuple(whole), tuple(steps))
 
-    def scatter(self) -> Kernel:
-        """The updates, in order. Tiles cut only the axes along which none can meet another."""
+    def scatter(self, distinct: bool) -> Kernel:
+        """The updates, in order. Unless they are `distinct`, tiles cut only the axes along which
+        none can meet another."""
         term = self.group.stages[-1].term
         _, updates, *indices = term.operands
         leading, trailing = term.axes[: len(indices)], term.axes[len(indices) :]
@@ -120,7 +120,9 @@ class _Lowering:
         update = formulas.read(updates, at)
         if term.arg.combine is not None:
             update = apply(term.arg.combine, target, update)
-        return Kernel(apart, (Step((*ordered, *apart), vector, target, update),))
+        if distinct and self.context.machine.gpu:
+            ordered, apart = (), (*ordered, *apart)
+        return Kernel(apart, (Step((*ordered, *apart), vector, target, update, ordered=ordered),))
 
     def sort(self) -> Kernel:
         term = self.group.stages[-1].term
@@ -168,7 +170,7 @@ class _Lowering:
         reduce = Reduce(term.arg.combine, frame.axes(over), operands, dtype)
         if {self.group.stream, *(limit.axis for limit in self.group.limits)}.intersection(over):
             return reduce
-        words = [x for x in self.context.words if x is not Words.INT4 or term is stage.nested]
+        words = [x for x in frame.machine.words if x is not Words.INT4 or term is stage.nested]
         return in_words(reduce, term, vector, frame, words)
 
     def _bound(self, limit: Limit) -> Bound:
@@ -190,7 +192,9 @@ class _Lowering:
         self, vector: Axis | None, depth: Sequence[Axis], term: Term, index: Sequence[Dim]
     ) -> tuple[Memory, Dim]:
         if weights.is_constant(term):
-            packed = weights.packing(term.arg, index, vector, depth, self.context.lanes)
+            machine = self.context.machine
+            along = depth[-1] if machine.gpu and depth else vector
+            packed = weights.packing(term.arg, index, along, depth, machine.lanes)
             return self.frame.argument(packed, term.dtype), packed.offset(index)
         stage, at = self.context.stages[term], dict(zip(term.axes, index, strict=True))
         if padded := self.context.padded.get(term):

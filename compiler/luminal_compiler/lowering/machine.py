@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 
+from luminal.ir import dims
+from luminal.ir.dims import Dim
 from luminal_compiler.tiles import Words
+
+SKEW = 8
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,12 @@ class Machine:
     gpu: bool = False
     """Whether a block of threads shares each tile. Its back end then copies the operands of dots
     itself, and wants weights with their depth innermost."""
+
+    def pitch(self, length: Dim) -> Dim:
+        """The room for a row of a local tile. A GPU's rows should start in different banks."""
+        if not self.gpu:
+            return dims.ceil_div(length, self.lanes) * self.lanes
+        return length + SKEW if isinstance(length, int) and length % 32 == 0 else length
 
 
 def gpu_machine(capability: int) -> Machine:

@@ -15,17 +15,15 @@ from luminal_compiler.lowering.formulas import apply, literal
 from luminal_compiler.lowering.frame import Frame
 from luminal_compiler.lowering.partition import Group, needed_by_body
 from luminal_compiler.lowering.stages import Stage
-from luminal_compiler.terms import SUNK, Rescale, Sizes
-from luminal_compiler.tiles import Check, Kind, Step, Value, value
+from luminal_compiler.terms import SUNK, Axis, Rescale, Sizes, Term
+from luminal_compiler.tiles import Carry, Check, Kernel, Kind, Step, Value, value
 
-Steps: TypeAlias = tuple[Step, ...]
 Lower: TypeAlias = Callable[[Stage, Value | None], Step]
 
 
 def one_pass(
-    group: Group, frame: Frame, sizes: Sizes, lower: Lower
-) -> tuple[Steps, Steps, Steps, tuple[Check, ...]]:
-    """The steps before the loop over `group.stream`, within it, and after it, and the checks."""
+    group: Group, grid: tuple[Axis, ...], frame: Frame, sizes: Sizes, lower: Lower
+) -> Kernel:
     assert group.stream is not None
     stream = frame.axis(group.stream)
     reducing = [stage for stage in group.stages if group.stream in stage.over]
@@ -39,6 +37,7 @@ def one_pass(
     tail: list[Step] = []
     checks: list[Check] = []
     corrections: dict[Rescale, Value] = {}
+    carries: dict[Term, Carry] = {}
 
     def add(steps: list[Step], step: Step) -> None:
         *packs, step = loops.blocked(step, frame, sizes, alone=False)
@@ -59,15 +58,19 @@ def one_pass(
             combine, dtype = step.reduce.combine, step.reduce.dtype
             carried = before = frame.whole((stage, "carried"), dtype, step.axes)
             head.append(_store(step, carried, literal(identity(combine, dtype), dtype)))
-            if stage.anchor.arg.rescale in corrections:
-                before = apply(Op.MUL, carried, corrections[stage.anchor.arg.rescale])
+            carry = Carry(step.axes, carried, combine)
+            if (rescale := stage.anchor.arg.rescale) in corrections:
+                before, peak = apply(Op.MUL, carried, corrections[rescale]), carries[rescale.peak]
+                carry = replace(carry, peak=peak.total, floor=rescale.floor, rate=rescale.rate)
+            carries[stage.anchor] = carry
             chunk = next(part for part in step.parts if part.op is Kind.TOTAL)
             grown = frame.whole((stage, "grown"), dtype, step.axes) if stage in needed else carried
             add(loop, replace(step, target=grown, value=apply(combine, before, chunk)))
             if stage in needed:
                 for rescale in _scaled_by(stage, reducing):
                     corrections[rescale] = frame.whole(rescale, dtype, step.axes)
-                    loop.append(_store(step, corrections[rescale], _ratio(rescale, carried, grown)))
+                    shrunk = ratio(carried, grown, rescale.floor, rescale.rate)
+                    loop.append(_store(step, corrections[rescale], shrunk))
                 loop += [_store(step, carried, grown), lower(stage, _finite(carried))]
             if combine is Op.MAX and any(limit.presumed for limit in group.limits):
                 above = value(Op.LESS_THAN, DType.BOOL, literal(SUNK, dtype), carried)
@@ -78,7 +81,8 @@ def one_pass(
                 add(loop, step)
             if group.stream not in stage.term.axes:
                 add(tail, step)
-    return tuple(head), tuple(loop), tuple(tail), tuple(checks)
+    kernel = Kernel(grid, tuple(head), stream, tuple(loop), tuple(tail))
+    return replace(kernel, checks=tuple(checks), carries=tuple(carries.values()))
 
 
 def _store(like: Step, target: Value, result: Value) -> Step:
@@ -95,9 +99,9 @@ def _finite(peak: Value, floor: float = float("-inf")) -> Value:
     return apply(Op.MAX, peak, literal(max(floor, peak.dtype.finite_range[0]), peak.dtype))
 
 
-def _ratio(rescale: Rescale, old: Value, new: Value) -> Value:
+def ratio(old: Value, new: Value, floor: float, rate: float) -> Value:
     """exp(rate · (old - new)), as one exponential: either alone might overflow."""
     highest = literal(new.dtype.finite_range[1], new.dtype)
-    old, new = (apply(Op.MIN, _finite(x, rescale.floor), highest) for x in (old, new))
+    old, new = (apply(Op.MIN, _finite(x, floor), highest) for x in (old, new))
     difference = apply(Op.ADD, old, apply(Op.MUL, new, literal(-1, new.dtype)))
-    return apply(Op.EXP, apply(Op.MUL, difference, literal(rescale.rate, new.dtype)))
+    return apply(Op.EXP, apply(Op.MUL, difference, literal(rate, new.dtype)))

@@ -14,6 +14,7 @@ from luminal.ir import dims
 from luminal.ir.node import postorder
 from luminal.ir.ops import Op
 from luminal_compiler import weights
+from luminal_compiler.lowering.machine import Machine
 from luminal_compiler.lowering.stages import Site, Stage, find_stages
 from luminal_compiler.rewriting.extract import Extraction, Fusions
 from luminal_compiler.terms import Axis, Form, Limit, Sizes, Term, extent, volume
@@ -23,7 +24,7 @@ _FOOTPRINT = 4096
 _MANY_ROWS = 256
 _SMALL_WORK = 1 << 16
 _ROWS_TO_REUSE_A_WEIGHT = 32
-_WORTH_STREAMING = 512
+_WORTH_STREAMING, _WORTH_STREAMING_ON_A_GPU = 512, 64
 _SCALING = frozenset({Form.VIEW, Op.CAST, Op.MUL})
 _UNFUSED = frozenset({Form.SOURCE, Op.SCATTER, Op.SORT, Op.SCAN, Op.RESULT})
 
@@ -52,7 +53,7 @@ class Group:
         return volume(set(stage.term.axes).difference(grid), sizes)
 
 
-def partition(extraction: Extraction, sizes: Sizes, threads: int, reach: Reach) -> list[Group]:
+def partition(extraction: Extraction, sizes: Sizes, machine: Machine, reach: Reach) -> list[Group]:
     """The groups, each after those that it reads."""
     groups: list[Group] = []
     place: dict[Stage, int] = {}
@@ -61,7 +62,7 @@ def partition(extraction: Extraction, sizes: Sizes, threads: int, reach: Reach) 
         first = max((place[site.stage] for site in stage.uses), default=None)
         grid = None
         if first is not None and _may_join(stage, groups[first], extraction.fusions):
-            grid = _joint_grid(stage, groups[first], sizes, threads, reach)
+            grid = _joint_grid(stage, groups[first], sizes, machine.threads, reach)
         if first is not None and grid:
             group, place[stage] = groups[first], first
             group.grid = grid
@@ -71,7 +72,9 @@ def partition(extraction: Extraction, sizes: Sizes, threads: int, reach: Reach) 
             place[stage] = len(groups)
             groups.append(Group([stage], stage.term.axes))
     for group in groups:
-        _plan_reductions(group, sizes)
+        _plan_reductions(
+            group, sizes, _WORTH_STREAMING_ON_A_GPU if machine.gpu else _WORTH_STREAMING
+        )
     return groups[::-1]
 
 
@@ -119,9 +122,10 @@ def _has_weight(stage: Stage) -> bool:
     return stage.nested is not None or any(map(is_weight, stage.anchor.operands))
 
 
-def _plan_reductions(group: Group, sizes: Sizes) -> None:
+def _plan_reductions(group: Group, sizes: Sizes, chunk: int) -> None:
     reduced = dict.fromkeys(a for stage in group.stages if stage.anchor for a in stage.over)
-    streamable = [axis for axis in reduced if _is_private(group, axis) and _streams(group, axis)]
+    long = (axis for axis in reduced if dims.bounds(extent(axis))[1] > chunk)
+    streamable = [axis for axis in long if _is_private(group, axis) and _streams(group, axis)]
     group.stream = max(streamable, key=lambda axis: volume([axis], sizes), default=None)
     tiled = (*group.grid, group.stream)
     # A few long rows at a time leave the cache, but still take far less memory than all of them.
@@ -155,8 +159,6 @@ def _is_private(group: Group, axis: Axis) -> bool:
 
 def _streams(group: Group, axis: Axis) -> bool:
     """Whether the reductions over `axis` can share one pass, and would gain from it."""
-    if dims.bounds(extent(axis))[1] <= _WORTH_STREAMING:
-        return False
     if not any(axis in stage.term.axes for stage in group.stages):
         return False
     reducing = _reducing(group, axis)

@@ -88,12 +88,11 @@ class Planner:
         self, roots: tuple[Node, ...], targets: Sequence[Place], sources: Mapping[Node, Place]
     ) -> Iterator[Action]:
         extraction = self.extract(roots)
-        groups = partition(extraction, self.sizes, self.machine.threads, self.reach)
+        groups = partition(extraction, self.sizes, self.machine, self.reach)
         stages = {stage.term: stage for group in groups for stage in group.stages}
         layouts = choose_layouts(groups, self.sizes, self.machine.lanes)
         padded = find_padded(groups, layouts)
-        lanes, words = self.machine.lanes, self.machine.words
-        context = Context(stages, layouts, padded, self.sizes, lanes, words, self._decoding)
+        context = Context(stages, layouts, padded, self.sizes, self.machine, self._decoding)
         homes: dict[Term, Place] = dict(zip(extraction.roots, targets, strict=True))
         results: dict[Term, list[Buffer]] = {}
         # These start as what their home holds already, so they need not copy it there.

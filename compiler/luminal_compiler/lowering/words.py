@@ -15,6 +15,7 @@ from luminal_compiler.weights import Packed
 
 _FORMATS = {
     (DType.BFLOAT16, DType.BFLOAT16, DType.FLOAT32): (Words.BF16,),
+    (DType.FLOAT16, DType.FLOAT16, DType.FLOAT32): (Words.F16,),
     (DType.INT16, DType.INT16, DType.INT32): (Words.INT16,),
     (DType.UINT8, DType.INT8, DType.INT32): (Words.INT8, Words.INT4, Words.INT7),
     (DType.INT8, DType.INT8, DType.INT32): (Words.SIGNED,),
@@ -53,7 +54,7 @@ def _word_load(
 ) -> Value | None:
     """The load of each `run` of elements along `depth`. A weight is packed anew to have them."""
     memory, lanes = load.arg, 1
-    if memory.constant:
+    if memory.constant and not frame.machine.gpu:
         packed = next(key for key, known in frame.arguments.items() if known == memory)
         if not isinstance(packed, Packed) or not packed.lanes or packed.depth % run != 0:
             return None
