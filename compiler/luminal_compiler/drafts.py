@@ -3,6 +3,7 @@
 from functools import cache
 
 from luminal.ir.node import Node
+from luminal_compiler.cpu.estimate import Estimator
 from luminal_compiler.lowering.partition import Reach
 from luminal_compiler.lowering.plan import Plan
 from luminal_compiler.lowering.planner import Planner, size_names
@@ -12,7 +13,6 @@ from luminal_compiler.rewriting.naming import name_axes
 from luminal_compiler.rewriting.simplify import simplify
 from luminal_compiler.terms import Sizes
 from luminal_compiler.tuning.buckets import choose_buckets
-from luminal_compiler.tuning.estimate import Estimator
 from luminal_compiler.workshop import Scheduled, Workshop
 
 

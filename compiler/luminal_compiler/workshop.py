@@ -10,11 +10,12 @@ from luminal.ir.program import Program
 from luminal_compiler import manifest, weights
 from luminal_compiler.cpu.entry import print_entry, print_table
 from luminal_compiler.cpu.kernels import Source, print_kernel
+from luminal_compiler.cpu.schedule import Space
 from luminal_compiler.cpu.toolchain import RUNTIME, Toolchain
 from luminal_compiler.lowering.plan import Plan, places
 from luminal_compiler.tiles import Kernel
 from luminal_compiler.tuning.buckets import deciding
-from luminal_compiler.tuning.schedule import Choice, Space
+from luminal_compiler.tuning.space import Choice
 from luminal_compiler.weights import Packed
 
 Manifest: TypeAlias = dict[str, Any]

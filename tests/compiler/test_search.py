@@ -10,11 +10,11 @@ import pytest
 
 from luminal.ir import interpreter
 from luminal_compiler import Options, compile_program, explain
+from luminal_compiler.cpu.estimate import Estimator
 from luminal_compiler.cpu.kernels import Source
+from luminal_compiler.cpu.schedule import Space
 from luminal_compiler.tuning import bench, search
-from luminal_compiler.tuning.estimate import Estimator
 from luminal_compiler.tuning.learned import Correction
-from luminal_compiler.tuning.schedule import Space
 from luminal_compiler.tuning.tuner import Tuner
 from luminal_compiler.workshop import Workshop
 from luminal_executors import shared_cpu

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from luminal.ir import dims
 from luminal_compiler import tiles
 from luminal_compiler.code import Code, integer
+from luminal_compiler.cpu.estimate import instructions
 from luminal_compiler.cpu.nests import print_step
 from luminal_compiler.cpu.ranges import Ranges
+from luminal_compiler.cpu.schedule import Schedule
 from luminal_compiler.cpu.values import register, stored
 from luminal_compiler.terms import Axis, extent
 from luminal_compiler.tiles import Bound, Kernel, Memory, Sort
-from luminal_compiler.tuning.estimate import instructions
-from luminal_compiler.tuning.schedule import Schedule
 
 _TASKS = "(struct call *call, char *const *memory, char *scratch, int64_t first, int64_t last)"
 _LAUNCH = "(struct call *call, char *const *memory, int64_t copies)"

@@ -12,9 +12,9 @@ from luminal_compiler import tiles
 from luminal_compiler.code import Code
 from luminal_compiler.cpu.accumulators import Accumulators
 from luminal_compiler.cpu.ranges import Cursor, Ranges
+from luminal_compiler.cpu.schedule import ladder
 from luminal_compiler.cpu.values import register
 from luminal_compiler.tiles import Kind, Step, Value
-from luminal_compiler.tuning.schedule import ladder
 
 
 def print_step(code: Code, step: Step, ranges: Ranges) -> None:

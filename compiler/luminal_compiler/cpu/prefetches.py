@@ -3,9 +3,9 @@
 from luminal.ir import dims
 from luminal_compiler.code import Code, integer
 from luminal_compiler.cpu.ranges import Cursor
+from luminal_compiler.cpu.schedule import paged_loads, streamed_weights
 from luminal_compiler.terms import extent
 from luminal_compiler.tiles import Value
-from luminal_compiler.tuning.schedule import paged_loads, streamed_weights
 
 _LINE = 64
 _KEYS_AHEAD = 64

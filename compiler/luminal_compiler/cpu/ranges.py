@@ -10,10 +10,10 @@ from luminal.ir import dims
 from luminal.ir.dims import Dim, Name
 from luminal_compiler import tiles
 from luminal_compiler.code import Code, integer
+from luminal_compiler.cpu.schedule import Schedule
 from luminal_compiler.cpu.values import Lanes
 from luminal_compiler.terms import Axis, extent
 from luminal_compiler.tiles import Step
-from luminal_compiler.tuning.schedule import Schedule
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from luminal_compiler.terms import Sizes
-from luminal_compiler.tuning.schedule import Choice, Space
+from luminal_compiler.tuning.space import Choice, Space
 
 _log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from luminal_compiler.options import Options
 from luminal_compiler.tuning.bench import Bench
 from luminal_compiler.tuning.cache import ScheduleCache
 from luminal_compiler.tuning.learned import Correction
-from luminal_compiler.tuning.schedule import Choice
+from luminal_compiler.tuning.space import Choice
 from luminal_compiler.tuning.tuner import Tuner
 from luminal_compiler.workshop import Scheduled
 

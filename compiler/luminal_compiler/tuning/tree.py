@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from luminal_compiler.tuning.schedule import Choice
+from luminal_compiler.tuning.space import Choice
 
 _EXPLORATION = 0.08  # In log time.
 

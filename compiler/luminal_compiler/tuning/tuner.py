@@ -4,10 +4,10 @@ import math
 import random
 from collections.abc import Hashable
 
+from luminal_compiler.cpu.estimate import Estimator
 from luminal_compiler.tuning import tree
-from luminal_compiler.tuning.estimate import Estimator
 from luminal_compiler.tuning.learned import Correction, Features
-from luminal_compiler.tuning.schedule import Choice, Space
+from luminal_compiler.tuning.space import Choice, Space
 
 _PLAYOUTS = 200
 _PATIENCE = 30

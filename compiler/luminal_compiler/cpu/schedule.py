@@ -1,19 +1,17 @@
-"""A schedule is all that is left to choose about a kernel. No choice changes what it computes."""
+"""The schedules of a kernel on a CPU: tiles for its caches, and blocks of its registers."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from luminal.ir import dims
 from luminal.ir.ops import Op
 from luminal_compiler.cpu.target import Target
 from luminal_compiler.terms import Axis, Sizes, volume
 from luminal_compiler.tiles import Kernel, Kind, Step, Value, Words, lane_slope, parts
-
-Choice: TypeAlias = tuple[int, ...]
-"""The number of an option for each knob of a space, in order."""
+from luminal_compiler.tuning import space
+from luminal_compiler.tuning.space import Choice
 
 _TILE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1024, 4096)
 _ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16)
@@ -55,20 +53,15 @@ class Schedule:
     """The least work for which other threads are woken."""
 
 
-Option: TypeAlias = int | Block
-
-
-class Space:
-    """The schedules of one kernel, as knobs that can each be turned alone."""
-
+class Space(space.Space):
     def __init__(self, kernel: Kernel, sizes: Sizes, target: Target) -> None:
-        self.kernel, self.sizes, self.target = kernel, sizes, target
+        super().__init__(kernel, sizes)
+        self.target = target
         reductions = [step for step in dict.fromkeys(kernel.steps) if step.reduce]
         self._reductions = sorted(reductions, key=lambda step: -self._work(step))
         dots = [step for step in self._reductions if step.is_dot and step.vector in step.axes]
         self._lengths = {axis: volume([axis], sizes) for axis in kernel.tiled}
         self._vectors = {step.vector for step in kernel.steps}
-        self.knobs: dict[str, tuple[Option, ...]] = {}
         for number, step in enumerate(self._reductions):
             self.knobs[f"block {number}"] = self._blocks(step)
         for axis in kernel.tiled:
@@ -84,13 +77,8 @@ class Space:
         self.knobs["direct"] = (0, 1) if dots else (0,)
         self.knobs["shared work"] = (1 << 12, 1 << 15)
 
-    def describe(self, choice: Choice) -> dict[str, str]:
-        """The knobs that had more than one option."""
-        pairs = zip(self.knobs.items(), choice, strict=True)
-        return {name: str(options[n]) for (name, options), n in pairs if len(options) > 1}
-
     def schedule(self, choice: Choice) -> Schedule:
-        chosen = [options[n] for options, n in zip(self.knobs.values(), choice, strict=True)]
+        chosen = self.chosen(choice).values()
         blocks = dict(
             zip(self._reductions, (x for x in chosen if isinstance(x, Block)), strict=True)
         )

@@ -1,5 +1,4 @@
-"""A model of the cycles that a kernel takes under a schedule. It picks the default schedule, and is
-the starting point of the model that the search fits to its measurements.
+"""The cycles that a kernel takes on a CPU under a schedule.
 
 The constants describe a recent server core. They only have to rank schedules.
 """
@@ -12,17 +11,19 @@ from dataclasses import dataclass
 
 from luminal.ir.ops import Op
 from luminal_compiler import terms
-from luminal_compiler.terms import Axis, volume
-from luminal_compiler.tiles import Kind, Step, Value, lane_slope, parts, slope
-from luminal_compiler.tuning.schedule import (
+from luminal_compiler.cpu.schedule import (
     Block,
-    Choice,
     Schedule,
     Space,
     ladder,
     paged_loads,
     streamed_weights,
 )
+from luminal_compiler.terms import Axis, volume
+from luminal_compiler.tiles import Kind, Step, Value, lane_slope, parts, slope
+from luminal_compiler.tuning import estimator
+from luminal_compiler.tuning.estimator import Estimate
+from luminal_compiler.tuning.space import Choice
 from luminal_executors import host
 
 _L1_BYTES, _L2_BYTES = 0.85 * host.cache_bytes(1), 0.8 * host.cache_bytes(2)
@@ -46,14 +47,6 @@ def instructions(values: Iterable[Value], vector: Axis | None, lanes: int) -> fl
 
 
 @dataclass(frozen=True)
-class Estimate:
-    compute: float
-    traffic: float
-    tasks: int
-    cycles: float
-
-
-@dataclass(frozen=True)
 class _Operand:
     instructions: float
     axes: frozenset[Axis]
@@ -69,9 +62,10 @@ class _Costs:
     paged: bool
 
 
-class Estimator:
+class Estimator(estimator.Estimator[Space]):
     def __init__(self, space: Space, threads: int) -> None:
-        self._space, self._threads, self._lanes = space, threads, space.target.lanes
+        super().__init__(space)
+        self._threads, self._lanes = threads, space.target.lanes
         kernel = space.kernel
         axes = {*kernel.tiled, *(a for step in kernel.steps for a in (*step.axes, *step.depth))}
         self._extents = {axis: volume([axis], space.sizes) for axis in axes}
@@ -83,28 +77,8 @@ class Estimator:
         self._known: dict[object, float] = {}
         self._main = max(kernel.steps, key=self._points, default=None)
 
-    def best(self) -> Choice:
-        """Turn one knob at a time, for as long as that helps."""
-        options = [range(len(knob)) for knob in self._space.knobs.values()]
-        known: dict[Choice, float] = {}
-
-        def cycles(choice: Choice) -> float:
-            if choice not in known:
-                known[choice] = self.estimate(choice).cycles
-            return known[choice]
-
-        def descend(choice: Choice) -> Choice:
-            start = choice
-            for knob, numbers in enumerate(options):
-                turned = ((*choice[:knob], n, *choice[knob + 1 :]) for n in numbers)
-                choice = min(choice, *turned, key=cycles)
-            return choice if choice == start else descend(choice)
-
-        starts = ([n[-1] * share // 2 for n in options] for share in (0, 1))
-        return min((descend(tuple(start)) for start in starts), key=cycles)
-
     def estimate(self, choice: Choice) -> Estimate:
-        kernel, schedule = self._space.kernel, self._space.schedule(choice)
+        kernel, schedule = self.space.kernel, self.space.schedule(choice)
         extents = dict(self._extents)
         for bound in kernel.bounds:
             tile = math.prod(schedule.tiles.get(axis, 1) for axis in bound.axes)
