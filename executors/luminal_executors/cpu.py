@@ -11,7 +11,6 @@ import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from ctypes import c_double, c_int, c_int64, c_void_p
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ import numpy as np
 
 from luminal_executors import host
 from luminal_executors.artifact import Artifact
+from luminal_executors.devices import Run
 from luminal_executors.errors import ArtifactError, BadInputError, ExecutorError
 from luminal_executors.signature import Array, Signature
 
@@ -48,26 +48,23 @@ class _Call(ctypes.Structure):
     )
 
 
-@dataclass(frozen=True)
-class Run:
-    outputs: dict[str, Array]
-    execution_ns: int
-    """The time inside the native call, by the monotonic clock."""
-
-
 class CpuDevice:
     """The cores of this process. Calls from several threads take turns."""
 
     def __init__(self, threads: int | None = None, *, call_bytes: int | None = None) -> None:
         self.threads = threads or host.cores()
-        self.call_bytes = call_bytes or host.memory_bytes() // 2
+        self.memory_bytes = host.memory_bytes()
+        self.call_bytes = call_bytes or self.memory_bytes // 2
         """The most memory that one call may take for its arena and outputs."""
         self._turn = threading.Lock()
         self._pools: dict[str, int] = {}
         self._arena = np.empty(0, np.uint8)
 
-    def load(self, artifact: Artifact) -> Model:
-        return Model(self, artifact.folder, artifact.manifest)
+    def load(self, artifact: Artifact) -> CpuModel:
+        return CpuModel(self, artifact.folder, artifact.manifest)
+
+    def load_draft(self, folder: Path, manifest: Mapping[str, Any]) -> CpuModel:
+        return CpuModel(self, folder, manifest)
 
     def _pool(self, path: Path) -> int:
         """The pool is native code that artifacts bring. Its file is named for its content."""
@@ -98,9 +95,7 @@ def shared_cpu(threads: int | None = None) -> CpuDevice:
     return CpuDevice(threads)
 
 
-class Model:
-    """A loaded artifact. It holds the graph's state, if there is any."""
-
+class CpuModel:
     def __init__(self, device: CpuDevice, folder: Path, manifest: Mapping[str, Any]) -> None:
         _check_target(manifest["target"])
         self._device = device
@@ -122,11 +117,7 @@ class Model:
     def run(
         self, inputs: Mapping[str, Array], *, plan: int = -1, kernel_ns: Array | None = None
     ) -> Run:
-        """One native call.
-
-        The other arguments are the compiler's: `plan` overrides the choice among the artifact's
-        plans, and each kernel adds its time to its place in the int64 array `kernel_ns`.
-        """
+        """One native call, timed by the monotonic clock."""
         arrays = self._signature.arrays(inputs)
         binding = self._signature.bind(tuple(array.shape for array in arrays))
         sizes = (c_int64 * len(binding.sizes))(*binding.sizes)
@@ -142,14 +133,10 @@ class Model:
             call.arena = arena.ctypes.data
             self._run(ctypes.byref(call))
         if call.faulted:
-            raise BadInputError(
-                f"The index {call.bad_index} is out of range for an axis of size "
-                f"{call.index_limit}; check the ids and indices among the inputs."
-            )
+            raise BadInputError.of_index(call.bad_index, call.index_limit)
         return Run(dict(zip(self._signature.outputs, outputs, strict=True)), call.execution_ns)
 
     def close(self) -> None:
-        """Give back the code and the weights."""
         with self._device._turn:
             self._unload()
             self._weights, self._states = np.empty(0, np.uint8), []
@@ -173,6 +160,10 @@ class Model:
 
 
 def _check_target(target: Mapping[str, Any]) -> None:
+    if "features" not in target:
+        raise ArtifactError(
+            f"The artifact is for {target['name']}, not for a CPU. Compile with --device cpu."
+        )
     missing = sorted(set(target["features"]) - host.features())
     if target["architecture"] != host.architecture() or missing:
         raise ArtifactError(

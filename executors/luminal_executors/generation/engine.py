@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from luminal_executors.cpu import Run
+from luminal_executors.devices import Run
 from luminal_executors.errors import BadInputError
 from luminal_executors.generation.errors import GenerationError
 from luminal_executors.generation.events import Delta, Ending, Score, Step
