@@ -1,4 +1,4 @@
-"""C text: nested blocks that name each distinct expression once, and integer expressions."""
+"""C and CUDA text: nested blocks that name each distinct expression once, and integer expressions."""
 
 from __future__ import annotations
 
@@ -36,12 +36,12 @@ class Code:
         return self._defined[expression]
 
     @contextmanager
-    def block(self, header: str = "") -> Iterator[Code]:
+    def block(self, header: str = "", end: str = "}") -> Iterator[Code]:
         """Lines that are added to this code while the block is open come before the block."""
         inner = Code()
         inner._defined, inner._numbers = self._defined.new_child(), self._numbers
         yield inner
-        self._lines += [*f"{header} {{".strip().split("\n"), *(f"  {x}" for x in inner._lines), "}"]
+        self._lines += [*f"{header} {{".strip().split("\n"), *(f"  {x}" for x in inner._lines), end]
 
     def sizes(self, names: Iterable[str], source: str) -> None:
         for number, name in enumerate(names):
@@ -49,7 +49,7 @@ class Code:
 
 
 def integer(value: Dim) -> str:
-    """`value` as an int64 expression that needs no brackets around it."""
+    """`value` as an expression that needs no brackets. The runtime says how wide an `Index` is."""
     if isinstance(value, int):
         return _number(value)
     summands = []
@@ -63,7 +63,7 @@ def integer(value: Dim) -> str:
 
 
 def _number(value: int) -> str:
-    return str(value) if abs(value) < 2**31 else f"(int64_t){value % 2**64}u"
+    return str(value) if abs(value) < 2**31 else f"(long long){value % 2**64}ull"
 
 
 def _factor(factor: Name | dims.Call) -> str:
@@ -75,5 +75,5 @@ def _factor(factor: Name | dims.Call) -> str:
         and isinstance(factor.right, int)
         and dims.bounds(factor.left)[0] >= 0
     ):
-        return f"(int64_t)((uint64_t){left} {factor.op[0]} {right})"
+        return f"(Index)((Natural){left} {factor.op[0]} {right})"
     return f"{_CALLS[factor.op]}({left}, {right})"

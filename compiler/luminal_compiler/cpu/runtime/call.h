@@ -5,6 +5,9 @@
 #define EXPORT __attribute__((visibility("default")))
 #define INLINE static inline __attribute__((always_inline))
 
+typedef int64_t Index;
+typedef uint64_t Natural;
+
 struct call;
 
 /* Does tasks `first` to `last` (excluded) of a kernel, with this thread's own `scratch`. */

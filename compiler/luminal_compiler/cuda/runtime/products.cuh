@@ -1,0 +1,84 @@
+// A warp multiplies two panels in shared memory. Each holds `BYTES` of the depth of every row.
+//
+// Its sums are M × N tiles of 16 × 8, laid out over the lanes as `ptx.cuh` says of `mma`.
+#pragma once
+#include "kernel.cuh"
+
+// The runs of 16 bytes in a row are shuffled, so that one run of eight rows lies in all the banks.
+template <int BYTES> INLINE char *in_panel(char *panel, u32 row, u32 byte) {
+    constexpr u32 RUNS = BYTES / 16;
+    const u32 twist = RUNS >= 8 ? row % 8 : row / (8 / RUNS) % RUNS;
+    return panel + row * BYTES + (byte ^ twist * 16);
+}
+
+// The row of its panel for a column, such that each lane gets the sums of `RUN` neighbours.
+template <int RUN> INLINE u32 dealt(u32 column) {
+    const u32 lane = column / RUN % 4, within = column % RUN;
+    return column - column % (4 * RUN) + within / 2 * 8 + 2 * lane + within % 2;
+}
+
+#if __CUDA_ARCH__ >= 800
+// The instruction itself would cut the low bits off, which biases a sum.
+INLINE void mma_f32(f32 (&sum)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+    const auto round = [](u32 x) { return round_tf32(__uint_as_float(x)); };
+    mma_tf32(sum, {round(a[0]), round(a[1]), round(a[2]), round(a[3])}, {round(b[0]), round(b[1])});
+}
+#endif
+
+// On tensor cores: `LENGTH` bytes of the depth, starting at a multiple of that.
+template <int BYTES, int LENGTH, auto MMA, int M, int N, class Sum>
+INLINE void multiply(Sum (&sums)[M][N][4], char *rows, char *columns, u32 start) {
+    const u32 lane = threadIdx.x % 32;
+#pragma unroll
+    for (u32 done = 0; done < LENGTH; done += 32) {
+        const u32 byte = start / 32 * 32 + done, unwanted = start % 32 ? 0 : 1;
+        char *const left = in_panel<BYTES>(rows, lane % 16, byte + lane / 16 * 16);
+        char *const right =
+            in_panel<BYTES>(columns, lane % 8 + (N > 1) * (lane / 16 * 8), byte + lane / 8 % 2 * 16);
+        u32 b[N][2];
+        if constexpr (N == 1) load_matrices(b[0], right);
+#pragma unroll
+        for (int n = 0; n + 1 < N; n += 2) {
+            u32 pair[4];
+            load_matrices(pair, right + 8 * n * BYTES);
+            b[n][0] = pair[0], b[n][1] = pair[1], b[n + 1][0] = pair[2], b[n + 1][1] = pair[3];
+        }
+#pragma unroll
+        for (int m = 0; m < M; m++) {
+            u32 a[4];
+            load_matrices(a, left + 16 * m * BYTES);
+            if constexpr (LENGTH == 16) a[2 * unwanted] = a[2 * unwanted + 1] = 0;
+#pragma unroll
+            for (int n = 0; n < N; n++) {
+                if constexpr (LENGTH == 16) b[n][unwanted] = 0;
+                MMA(sums[m][n], a, b[n]);
+            }
+        }
+    }
+}
+
+// The same in the sums' own type, one product at a time.
+template <int BYTES, int LENGTH, int M, int N, class T>
+INLINE void multiply(T (&sums)[M][N][4], char *rows, char *columns, u32 start) {
+    constexpr int RUN = 16 / sizeof(T);
+    const u32 lane = threadIdx.x % 32;
+#pragma unroll 2
+    for (u32 byte = start; byte < start + LENGTH; byte += 16) {
+        char *const left = in_panel<BYTES>(rows, lane / 4, byte);
+        Pack<T, RUN> a[2 * M];
+#pragma unroll
+        for (int m = 0; m < 2 * M; m++) a[m] = load<RUN>((T *)(left + 8 * m * BYTES));
+#pragma unroll
+        for (int n = 0; n < 2 * N; n++) {
+            char *const right = in_panel<BYTES>(columns, lane % 4 * 2 + n % 2, byte);
+            const Pack<T, RUN> b = load<RUN>((T *)(right + n / 2 * 8 * BYTES));
+#pragma unroll
+            for (int k = 0; k < RUN; k++)
+#pragma unroll
+                for (int m = 0; m < 2 * M; m++) {
+                    T &sum = sums[m / 2][n / 2][m % 2 * 2 + n % 2];
+                    sum = op_fma(a[m].at[k], b.at[k], sum);
+                }
+        }
+    }
+}
