@@ -8,7 +8,7 @@ import math
 import mmap
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from ctypes import c_double, c_int, c_int64, c_void_p
 from functools import cache
@@ -56,6 +56,7 @@ class CpuDevice:
         self.memory_bytes = host.memory_bytes()
         self.call_bytes = call_bytes or self.memory_bytes // 2
         """The most memory that one call may take for its arena and outputs."""
+        self.reclaim: Callable[[], bool] = lambda: False
         self._turn = threading.Lock()
         self._pools: dict[str, int] = {}
         self._arena = np.empty(0, np.uint8)

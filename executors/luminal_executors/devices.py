@@ -1,9 +1,9 @@
 """What every device and every loaded model can do, whether on a CPU or on a GPU."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from luminal_executors.artifact import Artifact
 from luminal_executors.signature import Array
@@ -14,6 +14,24 @@ class Run:
     outputs: dict[str, Array]
     execution_ns: int
     """From the first kernel's start to the last one's end."""
+
+
+class Draw(NamedTuple):
+    """How to choose a token from a row of logits."""
+
+    seed: int = 0
+    """64 bits, and others for each token."""
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+
+
+@dataclass(frozen=True)
+class Drawn:
+    rows: Sequence[int | Array]
+    """For each row its token, or else its logits."""
+    execution_ns: int
 
 
 class Model(Protocol):
@@ -32,8 +50,22 @@ class Model(Protocol):
         """Give back the code, the weights and the state."""
 
 
+@runtime_checkable
+class SamplingModel(Protocol):
+    """One whose logits are far from the host, and which can draw tokens where they are."""
+
+    def sample(self, inputs: Mapping[str, Array], draws: Sequence[Draw | None]) -> Drawn:
+        """A step of generation. A row comes back whole if it has no draw, or no token can win."""
+
+
 class Device(Protocol):
     """Calls from several threads take turns."""
+
+    reclaim: Callable[[], bool]
+    """Its owner's way to close an idle model, and say whether there was one.
+
+    A GPU that is out of memory calls it, holding no lock, and tries again for as long as it helps.
+    """
 
     @property
     def memory_bytes(self) -> int:

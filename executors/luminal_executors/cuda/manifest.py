@@ -5,7 +5,7 @@ but a repeat's count must never shrink as they grow, so that what suits a bucket
 suits all within it. Paths are relative to the artifact's folder, or absolute in a draft.
 """
 
-from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict, final
 
 from luminal_executors.signature import Size
 
@@ -30,6 +30,7 @@ class Kernel(Code):
     """For all siblings of a launch together."""
 
 
+@final
 class Launch(TypedDict):
     """Moves are launches too. One that commits a state must do nothing once `faulted` is set."""
 
@@ -42,6 +43,7 @@ class Launch(TypedDict):
     """Its place in `kernel_ns`."""
 
 
+@final
 class Repeat(TypedDict):
     """The executor only repeats. Launches must clear and advance any counter."""
 
