@@ -29,7 +29,7 @@ class Draw(NamedTuple):
 
 @dataclass(frozen=True)
 class Drawn:
-    rows: Sequence[int | Array]
+    rows: list[int | Array]
     """For each row its token, or else its logits."""
     execution_ns: int
 

@@ -69,7 +69,7 @@ class CupyDriver:
 
     def __init__(self) -> None:
         try:
-            from cupy import cuda
+            from cupy import cuda  # type: ignore[import-untyped]
         except ImportError as error:
             raise NoDeviceError(
                 "A GPU needs CuPy, which cannot be imported. Install 'luminal-cloud[cuda]'."
@@ -98,7 +98,7 @@ class CupyDriver:
         return function
 
     def _enter(self) -> None:
-        """Unlike the runtime's calls, the driver's need the context to be current in this thread."""
+        """Unlike the runtime's calls, the driver's need this thread to have the context."""
         self._runtime.setDevice(0)
 
     @_translated

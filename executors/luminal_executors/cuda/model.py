@@ -1,4 +1,4 @@
-"""An artifact on a GPU. A call is one upload, one replay of its bucket's graph, and one download."""
+"""An artifact on a GPU. A call is one upload, a replay of its bucket's graph, and one download."""
 
 from __future__ import annotations
 

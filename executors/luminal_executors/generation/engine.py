@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from luminal_executors.devices import Run
-from luminal_executors.errors import BadInputError
+from luminal_executors.devices import Draw, Run, SamplingModel
+from luminal_executors.errors import BadInputError, OutOfMemoryError
 from luminal_executors.generation.errors import GenerationError
 from luminal_executors.generation.events import Delta, Ending, Score, Step
 from luminal_executors.generation.grammars import Grammars
@@ -19,6 +19,9 @@ from luminal_executors.generation.requests import Request
 from luminal_executors.generation.sequences import Job, Sequence
 from luminal_executors.generation.vocabulary import Vocabulary
 from luminal_executors.signature import Array
+
+_Rows: TypeAlias = Array | list[int | Array]
+"""Of logits. In place of one, there may be the token that the device has drawn from it."""
 
 
 class PagedModel(Protocol):
@@ -33,6 +36,7 @@ class Engine:
     ) -> None:
         self.limits = limits
         self._model = model
+        self._sampling = model if isinstance(model, SamplingModel) else None
         self._vocabulary = vocabulary or Vocabulary()
         self._grammars = Grammars(self._vocabulary.tokenizer, limits.vocabulary)
         self._planner = Planner(limits)
@@ -65,11 +69,19 @@ class Engine:
         return self._end(self._jobs[request])
 
     def step(self, prompt_tokens: int = 512) -> Step:
-        """Run a busy engine once. If the model itself fails, all requests are dropped."""
+        """Run a busy engine once.
+
+        If memory runs out, one request ends. If the model itself fails, all are dropped.
+        """
         chunks = self._planner.plan(prompt_tokens)
         inputs, rows = self._inputs(chunks)
         try:
-            run = self._model.run(inputs)
+            logits, step = self._run(inputs, chunks, rows)
+        except OutOfMemoryError as error:
+            largest = max(reversed(chunks), key=lambda chunk: chunk.end - chunk.start)
+            ending = self._end(largest.sequence.job, str(error))
+            self._planner.start_over()
+            return Step(0, endings=[ending])
         except BaseException as error:
             # Pages that this step was to fill have been promised to others.
             dropped, self._jobs, self._planner = self._jobs, {}, Planner(self.limits)
@@ -77,7 +89,6 @@ class Engine:
                 raise
             cause = f"The model's graph refused a step: {error}"
             return Step(0, endings=[job.ending(cause) for job in dropped.values()])
-        logits, step = run.outputs["logits"], Step(run.execution_ns)
         for (sequence, start, end), own in zip(chunks, rows, strict=True):
             job = sequence.job
             step.work[job.id] = step.work.get(job.id, 0) + end - start
@@ -89,6 +100,19 @@ class Engine:
                 except GenerationError as error:
                     step.endings.append(self._end(job, str(error)))
         return step
+
+    def _run(
+        self, inputs: dict[str, Array], chunks: list[Chunk], rows: list[slice]
+    ) -> tuple[_Rows, Step]:
+        if self._sampling is None:
+            run = self._model.run(inputs)
+            return run.outputs["logits"], Step(run.execution_ns)
+        draws: list[Draw | None] = [None] * len(inputs["wanted"])
+        for (sequence, _, _), own in zip(chunks, rows, strict=True):
+            if own.start < own.stop and not sequence.scoring:
+                draws[own.start] = sequence.reply.draw()
+        drawn = self._sampling.sample(inputs, draws)
+        return drawn.rows, Step(drawn.execution_ns)
 
     def _inputs(self, chunks: list[Chunk]) -> tuple[dict[str, Array], list[slice]]:
         """The model's inputs, and the rows of its logits that are each chunk's."""
@@ -115,7 +139,7 @@ class Engine:
         }
         return inputs, rows
 
-    def _continue(self, sequence: Sequence, logits: Array, step: Step) -> None:
+    def _continue(self, sequence: Sequence, logits: _Rows, step: Step) -> None:
         job = sequence.job
         if sequence.scoring:
             self._score_prompt(job, logits)
@@ -136,9 +160,10 @@ class Engine:
             if not job.unfinished:
                 step.endings.append(self._end(job))
 
-    def _score_prompt(self, job: Job, logits: Array) -> None:
+    def _score_prompt(self, job: Job, logits: _Rows) -> None:
         request, scores = job.request, job.prompt_scores
         for row, token in zip(logits, request.prompt[len(scores) :], strict=False):
+            assert not isinstance(row, int)
             scores.append(score(row, token, request.logprobs or 0, self._vocabulary))
 
     def _end(self, job: Job, error: str | None = None) -> Ending:

@@ -27,6 +27,7 @@ class Planner:
         self.pages = Pages(limits.pages)
         self.running: list[Sequence] = []
         self.waiting: deque[Sequence] = deque()
+        self._capacity = limits.pages
         self._page_tokens = limits.page_tokens
         self._most_running = limits.sequences
 
@@ -49,6 +50,12 @@ class Planner:
         (self.running if sequence.pages else self.waiting).remove(sequence)
         self.pages.release(sequence.pages)
         sequence.pages = []
+
+    def start_over(self) -> None:
+        """After a step that did not run, since the pages that it was to fill have been promised."""
+        while self.running:
+            self._preempt(self.running[-1])
+        self.pages = Pages(self._capacity)
 
     def _admit(self) -> bool:
         """Start the next in line, with pages for all of its tokens."""

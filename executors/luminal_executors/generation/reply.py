@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from luminal_executors.devices import Draw
 from luminal_executors.generation.events import Delta
 from luminal_executors.generation.grammars import Constraint
 from luminal_executors.generation.limits import Limits
@@ -35,14 +36,22 @@ class Reply:
         """It can be as large as a row of logits, so a reply that is still waiting has none."""
         return Sampler(self._request.sampling, self._request.prompt, self._choice, self._size)
 
-    def extend(self, logits: Array, delta: Delta) -> int:
-        """Choose the next token, and put into `delta` all that follows from it."""
+    def draw(self) -> Draw | None:
+        """How a device may choose the next token, unless the logits are needed here."""
+        plain = self._constraint is None and self._request.logprobs is None
+        return self._sampler.draw() if plain else None
+
+    def extend(self, row: Array | int, delta: Delta) -> int:
+        """Choose the next token, or take the device's, and put into `delta` all that follows."""
         request, vocabulary, constraint = self._request, self._vocabulary, self._constraint
-        token = self._sampler.sample(constraint.masked(logits) if constraint else logits)
+        if isinstance(row, int):
+            token = row
+        else:
+            token = self._sampler.sample(constraint.masked(row) if constraint else row)
+            if request.logprobs is not None:
+                delta.scores.append(score(row, token, request.logprobs, vocabulary))
         self.tokens_left -= 1
         delta.ids.append(token)
-        if request.logprobs is not None:
-            delta.scores.append(score(logits, token, request.logprobs, vocabulary))
 
         ends = token in request.end_ids and not request.ignore_eos
         hidden = ends or (token in vocabulary.special and token not in request.shown_ids)

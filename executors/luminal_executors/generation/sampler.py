@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from luminal_executors.devices import Draw
 from luminal_executors.generation.logits import best, top
 from luminal_executors.generation.requests import Sampling
 from luminal_executors.signature import Array
@@ -21,7 +22,7 @@ class Sampler:
     """It has a random stream of its own, so no other sequence can change what it draws."""
 
     def __init__(self, sampling: Sampling, prompt: Sequence[int], choice: int, size: int) -> None:
-        self._sampling = sampling
+        self._sampling, self._size = sampling, size
         self._random = random.Random(None if sampling.seed is None else f"{sampling.seed}/{choice}")
         self._replied: set[int] = set()
         self._seen = np.unique(prompt) if sampling.repetition_penalty != 1 else None
@@ -36,6 +37,15 @@ class Sampler:
         token = self._choose(self._adjusted(logits))
         self._note(token)
         return token
+
+    def draw(self) -> Draw | None:
+        """What `sample` would do, for a device to do. None if the logits must be changed first."""
+        if self._seen is not None or self._offsets is not None:
+            return None
+        if (sampling := self._sampling).temperature < _COLDEST:
+            return Draw()
+        seed, top_k = self._random.getrandbits(64), min(max(sampling.top_k, 0), self._size)
+        return Draw(seed, sampling.temperature, top_k, sampling.top_p, sampling.min_p)
 
     def _adjusted(self, logits: Array) -> Array:
         logits = logits.copy()
