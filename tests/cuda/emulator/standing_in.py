@@ -1,0 +1,37 @@
+"""Puts the emulated driver in CuPy's place. The product knows nothing of it."""
+
+import json
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from luminal_executors import opening
+from tests.cuda.emulator.driver import EmulatedDriver
+
+HERE = Path(__file__).parent
+
+
+def environment(gpu="h100", **settings):
+    """The variables with which a Python process, and all that it starts, finds such a GPU."""
+    path = [HERE / "startup", HERE.parents[2], *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {
+        "EMULATED_GPU": json.dumps({"gpu": gpu, **settings}),
+        "PYTHONPATH": os.pathsep.join(map(str, path)),
+    }
+
+
+@contextmanager
+def emulating(gpu="h100", **settings):
+    """This process has the driver that is yielded, and each that it starts has one like it."""
+    driver = EmulatedDriver(gpu, **settings)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in environment(gpu, **settings).items():
+            patch.setenv(name, value)
+        patch.setattr("luminal_executors.cuda.cupy_driver.CupyDriver", lambda: driver)
+        opening.shared_gpu.cache_clear()
+        try:
+            yield driver
+        finally:
+            opening.shared_gpu.cache_clear()
