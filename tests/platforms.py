@@ -23,6 +23,7 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 class Platform:
     def __init__(self, home: Path, **settings: object) -> None:
         self.home = home
+        settings = {"gpus": "none"} | settings
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("LUMINAL_")}
         self.environment = inherited | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",

@@ -8,8 +8,18 @@ from luminal.client.records import Price
 from luminal_infra.database import Database
 from luminal_infra.schema import prices
 
-FIRST_PRICES: Mapping[str, int] = {"cpu": 50_000}
-"""Nano-dollars per second, until the operator sets others. This is $0.18 an hour."""
+FIRST_PRICES: Mapping[str, int] = {
+    "cpu": 50_000,
+    "t4": 150_000,
+    "a10g": 300_000,
+    "l4": 250_000,
+    "l40s": 550_000,
+    "a100": 700_000,
+    "h100": 1_100_000,
+    "h200": 1_250_000,
+    "b200": 1_750_000,
+}
+"""Nano-dollars per second, until the operator sets others. 50,000 is $0.18 an hour."""
 
 
 class PriceList:
@@ -28,5 +38,7 @@ class PriceList:
             return Price(**connection.execute(statement.returning(prices)).mappings().one())
 
     def price_new_devices(self) -> None:
-        for device in FIRST_PRICES.keys() - self.current().keys():
-            self.set(device, FIRST_PRICES[device])
+        priced = self.current()
+        for device, price in FIRST_PRICES.items():
+            if device not in priced:
+                self.set(device, price)

@@ -37,7 +37,7 @@ class Caller:
             )
 
     def sees(self, reference: str) -> bool:
-        return self.model is None or self.model == reference.partition("@")[0]
+        return self.model is None or self.model == reference.partition("@")[0].partition(":")[0]
 
     def scope(self, org_id: int) -> Scope:
         """A key that can only call models sees only its own receipts."""

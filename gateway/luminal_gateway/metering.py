@@ -78,7 +78,7 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
         model=version.name,
         version=version.number,
         artifact=model.runnable.artifact,
-        price=await services.price_of(version.device),
+        price=await services.price_of(model.build.device),
     )
     key = request.headers.get("Idempotency-Key")
     answer_id = _repeatable_id(caller, key, request.scope["path"], body) if key else ticket.id

@@ -18,6 +18,7 @@ from luminal_gateway.accounts import Accounts
 from luminal_gateway.listener import Listener, listen
 from luminal_infra.database import Database
 from luminal_infra.errors import AuthenticationError, ConflictError, StartupError
+from luminal_infra.local_gpus import local_gpus
 from luminal_infra.local_ray import clear_session, local_ray
 from luminal_infra.logs import configure_logging
 from luminal_infra.processes import Family
@@ -35,6 +36,8 @@ class Running:
     pid: int
     home: str
     log: str
+    devices: list[str]
+    warnings: list[str]
 
 
 def run(settings: Settings, on_ready: Callable[[Running], None]) -> None:
@@ -46,6 +49,7 @@ def run(settings: Settings, on_ready: Callable[[Running], None]) -> None:
     family = Family(settings.run_folder)
     with suppress(KeyboardInterrupt), family.lead():
         check_toolchain()
+        gpus = local_gpus(settings.gpus)
         listener = listen(settings)
         configure_logging(settings)
         clear_session(settings)
@@ -55,18 +59,24 @@ def run(settings: Settings, on_ready: Callable[[Running], None]) -> None:
         def announce() -> None:
             family.record()
             _log.info("Ready at %s", listener.url)
-            on_ready(Running(listener.url, os.getpid(), str(settings.home), str(settings.log_file)))
+            for warning in cluster.warnings:
+                _log.warning(warning)
+            paths = str(settings.home), str(settings.log_file)
+            devices = list(cluster.offers), list(cluster.warnings)
+            on_ready(Running(listener.url, os.getpid(), *paths, *devices))
 
         with closing(listener.socket), closing(Database(settings.database_url)) as database:
             database.migrate()
             PriceList(database).price_new_devices()
             _log_in_operator(Accounts(database), listener, settings)
-            with local_ray(settings):
-                from luminal_gateway.server import serve  # This imports Ray.
+            with local_ray(settings, gpus.ids):
+                from luminal_gateway.server import serve  # These import Ray.
+                from luminal_scheduler.cluster import survey
 
                 try:
                     family.record()
-                    serve(settings, listener, database, announce)
+                    cluster = survey(settings.default_device, gpus.warnings)
+                    serve(settings, listener, database, cluster, announce)
                 finally:
                     family.record()  # Once Ray is gone, its workers are nobody's children.
                     _log.info("Stopping")

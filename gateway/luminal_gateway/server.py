@@ -13,15 +13,20 @@ from luminal_gateway.listener import Listener
 from luminal_gateway.services import Services
 from luminal_infra.database import Database
 from luminal_infra.settings import Settings
+from luminal_scheduler.cluster import Cluster
 
 _DRAIN_SECONDS = 10
 
 
 def serve(
-    settings: Settings, listener: Listener, database: Database, on_ready: Callable[[], None]
+    settings: Settings,
+    listener: Listener,
+    database: Database,
+    cluster: Cluster,
+    on_ready: Callable[[], None],
 ) -> None:
     """Until a signal comes. Requests in progress are then given time to finish."""
-    services = Services(settings, listener.url, database)
+    services = Services(settings, listener.url, database, cluster)
     config = uvicorn.Config(
         create_app(services),
         ssl_certfile=listener.certificate,

@@ -56,3 +56,10 @@ class AbandonedError(ServiceError):
 
 class UnavailableError(ServiceError):
     """The platform could not do it now, through no fault of the caller; a retry may succeed."""
+
+
+class DeviceFullError(UnavailableError):
+    """A call needs more memory than its device has left. A smaller one may fit."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, code="out_of_memory")

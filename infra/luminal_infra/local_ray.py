@@ -7,11 +7,15 @@ import shutil
 import site
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from luminal_infra.settings import MIB, Settings
+
+ACCELERATOR_LABEL = "ray.io/accelerator-type"
+AUTOSCALER_FILE = "ray_bootstrap_config.yaml"
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -31,14 +35,21 @@ _UNOBTRUSIVE = {
 }
 
 
+def accelerator_resource(gpu_type: str) -> str:
+    return f"accelerator_type:{gpu_type.upper()}"
+
+
 @contextmanager
-def local_ray(settings: Settings) -> Iterator[None]:
-    """Start Ray and Serve. This changes the environment of the process, its HOME included."""
+def local_ray(settings: Settings, gpus: Mapping[str, Sequence[str]]) -> Iterator[None]:
+    """Start Ray and Serve. This changes the environment of the process, its HOME included.
+
+    A node of Ray's has one type of GPU. The head takes the first, and each other gets a node.
+    """
     assert "ray" not in sys.modules, "Ray reads its environment when it is imported."
     home = settings.home / "ray"
     home.mkdir(exist_ok=True)
     # Without this file in its HOME, a Ray head probes cloud metadata addresses at every start.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    (home / AUTOSCALER_FILE).write_text("{}")
     os.environ.update(_QUIET | _UNOBTRUSIVE, HOME=str(home), PYTHONUSERBASE=_user_packages())
     os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     import ray
@@ -51,7 +62,10 @@ def local_ray(settings: Settings) -> Iterator[None]:
     # Ray's sockets live here, and a socket's path may have only 107 bytes.
     session = Path(tempfile.mkdtemp(prefix="luminal-", dir="/tmp"))
     (settings.run_folder / "ray").symlink_to(session)
-    try:
+    (first, ids), *others = gpus.items() or [(None, ())]
+    with ExitStack() as ending:
+        ending.callback(clear_session, settings)
+        ending.callback(ray.shutdown)
         ray.init(
             address="local",
             # Ray starts a worker per logical CPU. Serve's controller and the executor need two.
@@ -61,12 +75,44 @@ def local_ray(settings: Settings) -> Iterator[None]:
             log_to_driver=False,
             logging_level=logging.ERROR,
             _temp_dir=str(session),
+            **_hand_over(first, ids),
         )
+        for other in others:
+            ending.enter_context(_node(session, *other))
         serve.start(proxy_location="Disabled")
         yield
+
+
+def _hand_over(gpu_type: str | None, ids: Sequence[str]) -> dict[str, Any]:
+    """Give these GPUs to the node that starts next, with the options that this returns."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(ids)
+    # Of a TPU that it detected, Ray would ask a cloud's metadata server for the type.
+    resources = {"TPU": 0} | ({accelerator_resource(gpu_type): 1} if gpu_type else {})
+    labels = {ACCELERATOR_LABEL: gpu_type.upper()} if gpu_type else {}
+    return {"num_gpus": len(ids), "resources": resources, "labels": labels}
+
+
+@contextmanager
+def _node(session: Path, gpu_type: str, ids: Sequence[str]) -> Iterator[None]:
+    """Started as `ray.cluster_utils` does it, since `ray start` cannot join a Ray on loopback."""
+    import ray
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    options = RayParams(
+        gcs_address=ray.get_runtime_context().gcs_address,
+        temp_dir=str(session),
+        num_cpus=0,
+        object_store_memory=128 * MIB,
+        include_log_monitor=False,
+        dashboard_agent_listen_port=0,
+        **_hand_over(gpu_type, ids),
+    )
+    node = Node(options, head=False, shutdown_at_exit=False)
+    try:
+        yield
     finally:
-        ray.shutdown()
-        clear_session(settings)
+        node.kill_all_processes(check_alive=False, allow_graceful=True)
 
 
 def clear_session(settings: Settings) -> None:

@@ -107,22 +107,31 @@ versions = Table(
     Column("number", Integer, nullable=False),
     Column("org_id", Integer, nullable=False),
     Column("graph_id", Text, nullable=False),
-    Column("device", Text, nullable=False),
     Column("precision", Text, nullable=False),
     Column("samples", Text),
-    Column("allotment", JSON(none_as_null=True)),
-    Column("artifact", Text),
-    Column("timing", JSON(none_as_null=True)),
     _created_at(),
     UniqueConstraint("deployment_id", "number"),
     ForeignKeyConstraint(["org_id", "graph_id"], ["graphs.org_id", "graphs.id"]),
+)
+
+# A version on one device. Their ids are in the order in which the deploy named the devices.
+builds = Table(
+    "builds",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("version_id", Integer, ForeignKey("versions.id"), nullable=False),
+    Column("device", Text, nullable=False),
+    Column("allotment", JSON(none_as_null=True)),
+    Column("artifact", Text),
+    Column("timing", JSON(none_as_null=True)),
+    UniqueConstraint("version_id", "device"),
 )
 
 compile_jobs = Table(
     "compile_jobs",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("version_id", Integer, ForeignKey("versions.id"), nullable=False, index=True),
+    Column("build_id", Integer, ForeignKey("builds.id"), nullable=False, index=True),
     Column("budget", Double, nullable=False),
     Column("state", Text, nullable=False, default="queued", index=True),
     Column("crashes", Integer, nullable=False, default=0),

@@ -39,6 +39,9 @@ class Settings(BaseSettings):
     batch_seconds: PositiveFloat = 0.1
     max_batch_size: PositiveInt = 256
 
+    gpus: str | None = None
+    default_device: str = "cpu"
+    gpu_memory_share: float = Field(0.85, gt=0, le=1)
     executor_threads: PositiveInt | None = None
     executor_memory_bytes: PositiveInt | None = None
     max_cache_bytes: PositiveInt | None = None

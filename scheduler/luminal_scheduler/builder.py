@@ -15,6 +15,7 @@ from luminal.client.records import Progress
 from luminal.errors import LuminalError
 from luminal.ir.dtypes import Array
 from luminal_billing.shares import Spent
+from luminal_executors import ExecutorError, OutOfMemoryError
 from luminal_executors.generation import Request
 from luminal_infra import metrics
 from luminal_infra.errors import UnavailableError
@@ -128,12 +129,15 @@ class Builder:
         return spent
 
     async def _recover(self, job: Job, error: BaseException) -> None:
-        """A lost worker or executor may be bad luck. Anything else would only happen again."""
+        """A lost process or a full device may be bad luck. Anything else would happen again."""
         _log.error("Compile job %d failed", job.id, exc_info=error)
-        if isinstance(error, RayError | UnavailableError) and job.crashes + 1 < _MOST_CRASHES:
+        passing = isinstance(error, RayError | UnavailableError | OutOfMemoryError)
+        if passing and job.crashes + 1 < _MOST_CRASHES:
+            if isinstance(error, OutOfMemoryError):
+                await self._dispatcher.pool.vacate()
             await asyncio.to_thread(self._jobs.retry, job)
             return
-        if isinstance(error, LuminalError):
+        if isinstance(error, LuminalError | ExecutorError):
             message = str(error)
         elif isinstance(error, RayError):
             message = f"The compiler's process died {_MOST_CRASHES} times; it may lack memory."

@@ -17,7 +17,7 @@ from typing import Self, TypeAlias
 
 from luminal.errors import InputError
 from luminal.ir.dtypes import Array
-from luminal_infra.errors import UnavailableError
+from luminal_infra.errors import DeviceFullError, UnavailableError
 from luminal_scheduler import frames
 from luminal_scheduler.executor import Execution
 
@@ -27,7 +27,7 @@ Hear: TypeAlias = Callable[[bytes, frames.Send], None]
 _GREETING_SECONDS = 5.0
 _BUFFER_BYTES = 2**22
 _FAULTS: Mapping[str, type[Exception]] = {
-    kind.__name__: kind for kind in (InputError, UnavailableError)
+    kind.__name__: kind for kind in (InputError, UnavailableError, DeviceFullError)
 }
 _log = logging.getLogger(__name__)
 

@@ -13,7 +13,10 @@ from pathlib import Path
 from luminal import lmg
 from luminal.client.records import Allotment, Precision, Progress
 from luminal.ir import caches
+from luminal_executors import Artifact, open_device
 from luminal_infra.settings import Settings
+from luminal_scheduler.cluster import borrow_device
+from luminal_scheduler.devices import DEVICES
 from luminal_scheduler.lease import lease
 from luminal_scheduler.storage import Storage
 
@@ -23,6 +26,7 @@ _REPORT_EVERY_SECONDS = 0.5
 @dataclass(frozen=True)
 class Job:
     id: int
+    build_id: int
     version_id: int
     deployment_id: int
     number: int
@@ -46,6 +50,7 @@ def compile_task(job: Job, settings: Settings) -> Iterator[Progress | Built]:
     """Yields progress, and last the stored artifact. The worker must not be used again."""
     # The compiler's threads and child processes inherit this. Going live is the more urgent.
     os.nice(15 if job.budget else 5)
+    turn = partial(lease, settings.run_folder, borrow_device(DEVICES[job.device], job.id))
     import luminal_compiler as compiler  # Slow to import, and the gateway has no use for it.
 
     storage = Storage(settings)
@@ -68,7 +73,6 @@ def compile_task(job: Job, settings: Settings) -> Iterator[Progress | Built]:
 
     with storage.scratch() as scratch, ThreadPoolExecutor(1) as thread:
         folder = Path(scratch) / "artifact"
-        turn = partial(lease, settings.run_folder, job.device)
         compiling = thread.submit(
             compiler.compile_program, program, folder, options, progress=note, lease=turn
         )
@@ -77,4 +81,7 @@ def compile_task(job: Job, settings: Settings) -> Iterator[Progress | Built]:
             if latest is not None and latest != reported:
                 yield (reported := latest)
         compiling.result()
+        if (artifact := Artifact.open(folder)).manifest.get("trials"):  # It has yet to run.
+            with turn():
+                open_device(job.device).load(artifact).close()
         yield Built(storage.put_artifact(job.org_id, folder), compiler.VERSION)

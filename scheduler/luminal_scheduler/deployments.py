@@ -1,20 +1,20 @@
 """Named models and their versions, in the database."""
 
 import re
+from collections.abc import Mapping
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select
 
 from luminal.client.records import NAME_PATTERN, Allotment, NewDeployment, Progress
 from luminal_infra.database import Database
 from luminal_infra.errors import NotFoundError
-from luminal_infra.schema import compile_jobs, deployments, versions
-from luminal_scheduler.devices import device_type
+from luminal_infra.schema import builds, compile_jobs, deployments, versions
 from luminal_scheduler.graphs import find_graph
 from luminal_scheduler.timing import Timing
 from luminal_scheduler.token_timing import TokenTiming
-from luminal_scheduler.versions import JobStatus, Version, check_name, plan_deploy
+from luminal_scheduler.versions import Build, JobStatus, Version, check_name, plan_deploy
 
-_REFERENCE = re.compile(rf"({NAME_PATTERN})(?:@([1-9][0-9]{{0,8}}))?")
+_REFERENCE = re.compile(rf"({NAME_PATTERN})(?::([a-z0-9]{{1,20}}))?(?:@([1-9][0-9]{{0,8}}))?")
 
 _siblings = versions.alias()
 _newest = select(func.max(_siblings.c.number)).where(_siblings.c.deployment_id == deployments.c.id)
@@ -28,17 +28,16 @@ class Deployments:
         self._database = database
 
     def deploy(
-        self, org_id: int, wanted: NewDeployment, allotment: Allotment | None = None
+        self, org_id: int, wanted: NewDeployment, allotments: Mapping[str, Allotment | None]
     ) -> Version:
         """Record a version and its compile jobs at once. After this, the deploy cannot be lost."""
         check_name(wanted.name)
-        device = device_type(wanted.device).name
         named = deployments.c.name == wanted.name
         with self._database.write() as connection:
             graph = find_graph(connection, org_id, wanted.graph)
             history = _load(connection, org_id, named)
             current = next((v for v in reversed(history) if v.state != "failed"), None)
-            plan = plan_deploy(current, wanted, graph, device, allotment)
+            plan = plan_deploy(current, wanted, graph, allotments)
             if plan.new_version or current is None:
                 claim = self._database.insert_if_absent(deployments)
                 connection.execute(claim.values(org_id=org_id, name=wanted.name))
@@ -48,28 +47,30 @@ class Deployments:
                     number=history[-1].number + 1 if history else 1,
                     org_id=org_id,
                     graph_id=graph.id,
-                    device=device,
                     precision=wanted.precision,
                     samples=wanted.samples,
-                    allotment=allotment and allotment.model_dump(),
                 )
                 version_id = connection.execute(statement.returning(versions.c.id)).scalar_one()
+                for device, allotment in allotments.items():
+                    row = {"device": device, "allotment": allotment and allotment.model_dump()}
+                    connection.execute(insert(builds).values(version_id=version_id, **row))
             else:
                 version_id = current.id
-            for budget in plan.budgets:
-                connection.execute(
-                    insert(compile_jobs).values(version_id=version_id, budget=budget)
-                )
+            for build in _builds(connection, version_id):
+                for budget in plan.budgets.get(build.device, ()):
+                    connection.execute(
+                        insert(compile_jobs).values(build_id=build.id, budget=budget)
+                    )
             return _load(connection, org_id, versions.c.id == version_id)[0]
 
     def get(self, org_id: int, reference: str) -> Version:
-        """NAME@VERSION, or NAME: its live version, or its newest if none is live."""
+        """NAME[:DEVICE][@VERSION]. With no version: the live one, or the newest if none is live."""
         if match := _REFERENCE.fullmatch(reference):
-            name, number = match.groups()
+            name, device, number = match.groups()
             which = versions.c.number == int(number) if number else _IS_CURRENT
             with self._database.read() as connection:
                 for version in _load(connection, org_id, (deployments.c.name == name) & which):
-                    return version
+                    return version.pinned_to(device) if device else version
         raise no_such_model(reference)
 
     def history(self, org_id: int, name: str) -> list[Version]:
@@ -102,21 +103,32 @@ def _load(connection: Connection, org_id: int, condition: ColumnElement[bool]) -
             number=row.number,
             live=row.number == row.live_version,
             graph=find_graph(connection, org_id, row.graph_id),
-            device=row.device,
             precision=row.precision,
             samples=row.samples,
-            allotment=row.allotment and Allotment(**row.allotment),
-            artifact=row.artifact,
-            timing=row.timing and (TokenTiming if row.allotment else Timing)(**row.timing),
-            jobs=_jobs(connection, row.id),
+            builds=_builds(connection, row.id),
             created_at=row.created_at,
         )
         for row in connection.execute(query).all()
     ]
 
 
-def _jobs(connection: Connection, version_id: int) -> tuple[JobStatus, ...]:
-    query = select(compile_jobs).where(compile_jobs.c.version_id == version_id)
+def _builds(connection: Connection, version_id: int) -> tuple[Build, ...]:
+    query = select(builds).where(builds.c.version_id == version_id).order_by(builds.c.id)
+    return tuple(
+        Build(
+            id=row.id,
+            device=row.device,
+            allotment=row.allotment and Allotment(**row.allotment),
+            artifact=row.artifact,
+            timing=row.timing and (TokenTiming if row.allotment else Timing)(**row.timing),
+            jobs=_jobs(connection, row.id),
+        )
+        for row in connection.execute(query).all()
+    )
+
+
+def _jobs(connection: Connection, build_id: int) -> tuple[JobStatus, ...]:
+    query = select(compile_jobs).where(compile_jobs.c.build_id == build_id)
     return tuple(
         JobStatus(job.budget, job.state, job.progress and Progress(**job.progress), job.error)
         for job in connection.execute(query.order_by(compile_jobs.c.id))

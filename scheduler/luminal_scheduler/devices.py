@@ -4,31 +4,47 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from luminal.errors import UnsupportedError
+from luminal_executors.gpus import GPUS
+from luminal_infra.local_ray import ACCELERATOR_LABEL
 
 
 @dataclass(frozen=True)
 class DeviceType:
     name: str
-    executor_options: Mapping[str, Any]
-    """Ray's options for an executor, which holds the device."""
-    compile_options: Mapping[str, Any]
-    """Ray's options for a compile task, which runs beside the device and only borrows it."""
-    executors_per_machine: int
+    accelerator: str | None
+    """Ray's name. A node with a variant, such as A100-80G, has the plain name as well."""
+
+    @property
+    def compile_options(self) -> dict[str, Any]:
+        """Ray's options for a compile task, which runs beside the device and only borrows it."""
+        if self.accelerator is None:
+            return {"num_cpus": 0}
+        # On a machine of several types, Ray adds the first GPU's to the resources of every node.
+        others = ",".join(name.upper() for name in GPUS if name != self.name)
+        return {
+            "num_cpus": 0,
+            "accelerator_type": self.accelerator,
+            "label_selector": {ACCELERATOR_LABEL: f"!in({others})"},
+        }
+
+    @property
+    def executor_options(self) -> dict[str, Any]:
+        """Ray's options for an executor, which holds the device."""
+        return self.compile_options | {"num_gpus" if self.accelerator else "num_cpus": 1}
 
 
-# One CPU executor's threads take all of a machine's cores, so a second would only fight it.
-CPU = DeviceType("cpu", {"num_cpus": 1}, {"num_cpus": 0}, executors_per_machine=1)
+DEVICES: Mapping[str, DeviceType] = {
+    "cpu": DeviceType("cpu", None),
+    **{name: DeviceType(name, name.upper()) for name in GPUS},
+}
 
-DEVICES: Mapping[str, DeviceType] = {CPU.name: CPU}
 
+@dataclass(frozen=True)
+class Offer:
+    """A type that this cluster can serve."""
 
-def device_type(name: str | None) -> DeviceType:
-    """The device type of that name, or the default."""
-    if name is None:
-        return CPU
-    if name not in DEVICES:
-        raise UnsupportedError(
-            f"This platform has no device {name!r}; use one of: {', '.join(DEVICES)}."
-        )
-    return DEVICES[name]
+    device: DeviceType
+    count: int
+    """How many it has. With none, its autoscaler can start one."""
+    memory_bytes: int
+    """All of one's memory."""

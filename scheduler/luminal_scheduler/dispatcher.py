@@ -14,7 +14,7 @@ from luminal.errors import InputError
 from luminal.ir.dtypes import Array
 from luminal_billing.shares import Batch, Share, split
 from luminal_infra import metrics
-from luminal_infra.errors import OverloadedError, UnavailableError
+from luminal_infra.errors import DeviceFullError, OverloadedError, UnavailableError
 from luminal_infra.settings import Settings
 from luminal_scheduler.executor import ExecutorLostError
 from luminal_scheduler.queueing import Entry, FairQueue, Runnable
@@ -42,7 +42,7 @@ class Dispatcher:
         self.queue = FairQueue(
             settings.max_queued_requests, settings.max_queued_bytes, settings.max_batch_size
         )
-        self._pool = pool
+        self.pool = pool
         self._patience = settings.queue_timeout_seconds
         self._idle: list[RemoteExecutor] = []
         self._busy: dict[RemoteExecutor, asyncio.Task[None]] = {}
@@ -55,6 +55,11 @@ class Dispatcher:
     @property
     def executors(self) -> int:
         return len(self._idle) + len(self._busy)
+
+    def can_take(self, org_id: int) -> bool:
+        return (
+            bool(self.executors) and self.queue.has_room(org_id) and self.streams.has_room(org_id)
+        )
 
     def admit(self, org_id: int) -> None:
         if not self.queue.has_room(org_id):
@@ -87,9 +92,11 @@ class Dispatcher:
             for executor in [executor for executor in self._idle if executor.gone]:
                 self._idle.remove(executor)
                 self._dismiss(executor, "It ended while idle.")
-            if self.executors < self._pool.size:
+            if not self.pool.size and (self.queue or self.streams):
+                await self.pool.start()
+            if self.executors < self.pool.size:
                 known = {executor.id for executor in (*self._idle, *self._busy)}
-                for executor in await self._pool.newcomers(known):
+                for executor in await self.pool.newcomers(known):
                     _log.info("Executor %s joined the %s pool", executor.id, self.device)
                     self._idle.append(executor)
                 self._dispatch()
@@ -122,10 +129,10 @@ class Dispatcher:
         self._dispatch()
 
     async def _run_apart_from_faults(self, executor: RemoteExecutor, batch: list[Entry]) -> None:
-        """A bad index fails its whole batch. Halve that until the bad request fails alone."""
+        """A bad index or a lack of memory fails a whole batch. Halve it until one fails alone."""
         try:
             await self._run(executor, batch)
-        except InputError as error:
+        except (InputError, DeviceFullError) as error:
             if len(batch) == 1:
                 self._fail(batch, error)
                 return

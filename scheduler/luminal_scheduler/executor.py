@@ -1,19 +1,31 @@
 """An executor: one device that runs any organisation's artifacts, a batch or a step at a time."""
 
+import logging
+import os
 import threading
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 from luminal.errors import InputError
 from luminal.ir.dtypes import Array
-from luminal_executors import Artifact, ArtifactError, BadInputError, CpuDevice, Model
+from luminal_executors import (
+    Artifact,
+    ArtifactError,
+    BadInputError,
+    DeviceLostError,
+    OutOfMemoryError,
+    open_device,
+)
+from luminal_executors.devices import Model
 from luminal_executors.generation import Engine, Limits, Vocabulary
-from luminal_infra.errors import UnavailableError
+from luminal_infra.errors import DeviceFullError, UnavailableError
 from luminal_infra.settings import Settings
-from luminal_scheduler.fitting import device_memory
+from luminal_scheduler.devices import DeviceType
+from luminal_scheduler.fitting import executor_memory
 from luminal_scheduler.frames import Send
 from luminal_scheduler.generating import Letter, Loop
 from luminal_scheduler.lease import lease
@@ -21,6 +33,10 @@ from luminal_scheduler.orders import ChatModel, Order, Start
 from luminal_scheduler.residency import Residency
 from luminal_scheduler.storage import Storage
 from luminal_scheduler.turns import Turns
+
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
 
 
 class ExecutorLostError(UnavailableError):
@@ -45,14 +61,15 @@ class _Loaded:
 
 
 class Executor:
-    def __init__(self, device: str, settings: Settings) -> None:
+    def __init__(self, device: DeviceType, lease_name: str, settings: Settings) -> None:
         self._settings = settings
-        self._device = CpuDevice(settings.executor_threads)
+        self._device = open_device(device.name, settings.executor_threads)
         self._storage = Storage(settings)
         settings.run_folder.mkdir(parents=True, exist_ok=True)
-        self._lease = partial(lease, settings.run_folder, device)
+        self._lease = partial(lease, settings.run_folder, lease_name)
         self._turns = Turns()
-        self._models = Residency[_Loaded](device_memory(settings))
+        memory = executor_memory(device, self._device.memory_bytes, settings)
+        self._models = Residency[_Loaded](memory)
         self._models_changed = threading.Condition()
         self._loops: dict[ChatModel, Loop] = {}
         self._loops_lock = threading.Lock()
@@ -64,9 +81,11 @@ class Executor:
             with self._turns.take(org_id), self._lease():
                 lease_ns = time.monotonic_ns() - asked
                 try:
-                    run = loaded.model.run(inputs)
+                    run = self._evicting(partial(loaded.model.run, inputs))
                 except BadInputError as error:
                     raise InputError(str(error)) from None
+                except OutOfMemoryError as error:
+                    raise DeviceFullError(f"{error} Retry, or send smaller inputs.") from None
         return Execution(run.outputs, load_ns, lease_ns, run.execution_ns)
 
     def obey(self, order: Order, send: Send) -> None:
@@ -74,10 +93,16 @@ class Executor:
         model = order.model
         with self._loops_lock:
             if model not in self._loops and isinstance(order, Start):
-                self._loops[model] = Loop(model.org_id, self._turns, self._lease, self._settings)
+                self._loops[model] = Loop(
+                    model.org_id, self._turns, self._lease, self._evict, self._settings
+                )
                 threading.Thread(target=self._attend, args=[model], daemon=True).start()
             if model in self._loops:
                 self._loops[model].inbox.append(Letter(order, send, time.monotonic_ns()))
+
+    def vacate(self) -> None:
+        while self._evict():
+            pass
 
     def _attend(self, model: ChatModel) -> None:
         while True:
@@ -107,16 +132,17 @@ class Executor:
         self, key: Hashable, org_id: int, artifact_id: str, patience: float
     ) -> Iterator[tuple[_Loaded, int]]:
         """A model that stays in memory meanwhile, and the time that loading it took."""
-        with self._models_changed:
+        with self._models_changed, _exit_if_lost():
             try:
                 load_ns = (
                     0 if key in self._models else self._load(key, org_id, artifact_id, patience)
                 )
-            except ArtifactError as error:
+            except (ArtifactError, OutOfMemoryError) as error:
                 raise UnavailableError(f"The compiled model cannot be loaded: {error}") from None
             loaded = self._models.use(key)
         try:
-            yield loaded, load_ns
+            with _exit_if_lost():
+                yield loaded, load_ns
         finally:
             with self._models_changed:
                 self._models.release(key)
@@ -130,5 +156,31 @@ class Executor:
             raise UnavailableError("Models that are generating fill the executor's memory. Retry.")
         for evicted in self._models.make_room(nbytes):
             evicted.model.close()
-        self._models.add(key, _Loaded(artifact, self._device.load(artifact)), nbytes)
+        model = self._evicting(partial(self._device.load, artifact))
+        self._models.add(key, _Loaded(artifact, model), nbytes)
         return time.monotonic_ns() - started
+
+    def _evicting(self, attempt: Callable[[], T]) -> T:
+        """Activations and compile jobs take memory too, so what should fit may not."""
+        while True:
+            try:
+                return attempt()
+            except OutOfMemoryError:
+                if not self._evict():
+                    raise
+
+    def _evict(self) -> bool:
+        with self._models_changed:
+            if evicted := self._models.evict():
+                evicted.model.close()
+        return evicted is not None
+
+
+@contextmanager
+def _exit_if_lost() -> Iterator[None]:
+    """The gateway then treats this executor's work as after any crash, and Serve starts another."""
+    try:
+        yield
+    except DeviceLostError:
+        _log.exception("The device has failed, so this executor ends")
+        os._exit(1)

@@ -45,7 +45,7 @@ Order: TypeAlias = Start | Cancel
 
 @dataclass(frozen=True)
 class Fault:
-    of: Literal["request", "grammar", "model", "platform"]
+    of: Literal["request", "grammar", "model", "memory", "platform"]
     message: str
 
 

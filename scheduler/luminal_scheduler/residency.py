@@ -48,5 +48,10 @@ class Residency(Generic[T]):
                 excess -= resident.nbytes
         return evicted
 
+    def evict(self) -> T | None:
+        """Drop the least recently used of those that are idle, if there is one."""
+        idle = (key for key, resident in self._held.items() if not resident.users)
+        return None if (key := next(idle, None)) is None else self._held.pop(key).model
+
     def add(self, key: Hashable, model: T, nbytes: int) -> None:
         self._held[key] = _Resident(model, nbytes)

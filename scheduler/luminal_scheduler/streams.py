@@ -15,6 +15,7 @@ from luminal_billing.shares import Spent
 from luminal_executors.generation import Delta, Request
 from luminal_infra.errors import (
     BadRequestError,
+    DeviceFullError,
     GenerationFailedError,
     OverloadedError,
     ServiceError,
@@ -118,12 +119,14 @@ class Streams:
         self._place()
         return stream
 
+    def has_room(self, org_id: int) -> bool:
+        return (
+            self._counts[org_id] < self._settings.max_queued_requests
+            and self._bytes[org_id] < self._settings.max_queued_bytes
+        )
+
     def admit(self, org_id: int) -> None:
-        settings = self._settings
-        if (
-            self._counts[org_id] >= settings.max_queued_requests
-            or self._bytes[org_id] >= settings.max_queued_bytes
-        ):
+        if not self.has_room(org_id):
             raise OverloadedError(
                 "Your organisation has too many replies in progress. Retry shortly, or send fewer "
                 "requests at once."
@@ -205,5 +208,7 @@ def _error(fault: Fault) -> ServiceError:
             return BadRequestError(fault.message, code="invalid_json_schema")
         case "model":
             return GenerationFailedError(fault.message)
+        case "memory":
+            return DeviceFullError(fault.message)
         case "platform":
             return UnavailableError(fault.message)

@@ -10,6 +10,7 @@ from luminal.errors import InputError, ShapeError
 from luminal.ir import dims, samples
 from luminal.ir.dtypes import Array
 from luminal.ir.program import Program
+from luminal_infra.errors import DeviceFullError
 from luminal_infra.settings import Settings
 from luminal_scheduler.graphs import ServedGraph
 
@@ -56,7 +57,13 @@ async def measure(graph: ServedGraph, run: Run, settings: Settings) -> Timing | 
         count = min(full_batch_size(alone_ns, settings), room)
         while count > 1 and not batching.fits([sizes] * count):
             count -= 1
-        batch_ns = await median(partial(run, batching.merge([inputs] * count)))
+        batch_ns = alone_ns
+        while count > 1:
+            try:
+                batch_ns = await median(partial(run, batching.merge([inputs] * count)))
+                break
+            except DeviceFullError:
+                count //= 2
     except (InputError, ShapeError):
         return None
     return Timing(sizes, alone_ns, count, count * batching.work(sizes), batch_ns)

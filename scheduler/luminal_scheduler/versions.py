@@ -1,7 +1,8 @@
 """A version of a deployment, and what a deploy does to the versions that exist."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from luminal.client.records import (
@@ -14,11 +15,12 @@ from luminal.client.records import (
     StoredGraph,
     TensorSpec,
 )
-from luminal_infra.errors import BadRequestError, ConflictError
+from luminal_infra.errors import BadRequestError, ConflictError, NotFoundError, UnavailableError
 from luminal_scheduler.timing import Timing
 from luminal_scheduler.token_timing import TokenTiming
 
 UNFINISHED = ("queued", "running")
+_WORST_FIRST: tuple[State, ...] = ("failed", "compiling", "optimizing", "ready")
 
 
 @dataclass(frozen=True)
@@ -30,31 +32,15 @@ class JobStatus:
 
 
 @dataclass(frozen=True)
-class Version:
-    """What it is compiled from never changes. Its artifact improves as searches finish."""
+class Build:
+    """A version on one device. Its artifact improves as searches finish."""
 
     id: int
-    org_id: int
-    name: str
-    number: int
-    live: bool
-    graph: StoredGraph
     device: str
-    precision: Precision
-    samples: str | None
     allotment: Allotment | None
     artifact: str | None
     timing: Timing | TokenTiming | None
     jobs: tuple[JobStatus, ...]
-    created_at: datetime
-
-    @property
-    def recipe(self) -> object:
-        return self.graph.id, self.device, self.precision, self.samples, self.allotment
-
-    @property
-    def context(self) -> int | None:
-        return self.allotment.context if self.allotment else None
 
     @property
     def state(self) -> State:
@@ -67,8 +53,63 @@ class Version:
         return max((job.budget for job in self.jobs if job.state == "succeeded"), default=0)
 
     @property
+    def promised_budget(self) -> float:
+        return max(job.budget for job in self.jobs if job.state != "failed")
+
+
+@dataclass(frozen=True)
+class Version:
+    """What it is compiled from never changes. It answers once all its builds have an artifact."""
+
+    id: int
+    org_id: int
+    name: str
+    number: int
+    live: bool
+    graph: StoredGraph
+    precision: Precision
+    samples: str | None
+    builds: tuple[Build, ...]
+    """In order of preference."""
+    created_at: datetime
+    pinned: bool = False
+
+    def pinned_to(self, device: str) -> "Version":
+        for build in self.builds:
+            if build.device == device:
+                return replace(self, builds=(build,), pinned=True)
+        devices = ", ".join(build.device for build in self.builds)
+        raise NotFoundError(
+            f"{self.name}@{self.number} was not deployed on {device!r}; use one of: {devices}.",
+            code="model_not_found",
+        )
+
+    def check_compiled(self) -> None:
+        if self.state == "failed":
+            raise ConflictError(f"{self.name} did not compile: {self.error}", code="model_failed")
+        if self.state == "compiling":
+            raise UnavailableError(
+                f"{self.name} is still compiling. Retry.", code="model_not_ready"
+            )
+
+    @property
+    def recipe(self) -> object:
+        devices = [(build.device, build.allotment) for build in self.builds]
+        return self.graph.id, self.precision, self.samples, devices
+
+    @property
+    def context(self) -> int | None:
+        allotment = self.builds[0].allotment
+        return allotment.context if allotment else None
+
+    @property
+    def state(self) -> State:
+        return min((build.state for build in self.builds), key=_WORST_FIRST.index)
+
+    @property
     def progress(self) -> Progress | None:
-        return next((job.progress for job in self.jobs if job.state == "running"), None)
+        jobs = (job for build in self.builds for job in build.jobs)
+        return next((job.progress for job in jobs if job.state == "running"), None)
 
     @property
     def route(self) -> str:
@@ -84,38 +125,38 @@ class Version:
 
     @property
     def error(self) -> str | None:
-        return self.jobs[-1].error
+        for build in sorted(self.builds, key=lambda build: build.state != "failed"):
+            if error := build.jobs[-1].error:
+                return f"On {build.device}: {error}" if len(self.builds) > 1 else error
+        return None
 
 
 @dataclass(frozen=True)
 class Plan:
     new_version: bool
-    budgets: tuple[float, ...]
-    """The compile jobs to add, in order."""
+    budgets: Mapping[str, tuple[float, ...]]
+    """For each device, the compile jobs to add, in order."""
 
 
 def plan_deploy(
     current: Version | None,
     wanted: NewDeployment,
     graph: StoredGraph,
-    device: str,
-    allotment: Allotment | None,
+    allotments: Mapping[str, Allotment | None],
 ) -> Plan:
     """`current` is the name's newest version that has not failed."""
     search = (wanted.budget,) if wanted.budget else ()
-    if current is None:
-        return Plan(True, (0, *search))
-    recipe = (graph.id, device, wanted.precision, wanted.samples, allotment)
-    if current.recipe == recipe:
-        promised = max(job.budget for job in current.jobs if job.state != "failed")
-        return Plan(False, search if wanted.budget > promised else ())
-    if not wanted.replace and _contract(current.graph) != _contract(graph):
+    recipe = (graph.id, wanted.precision, wanted.samples, list(allotments.items()))
+    if current and current.recipe == recipe:
+        behind = [build for build in current.builds if build.promised_budget < wanted.budget]
+        return Plan(False, {build.device: search for build in behind})
+    if current and not wanted.replace and _contract(current.graph) != _contract(graph):
         raise ConflictError(
             f"{current.name!r} is {_wording(current.graph)}, and this graph is {_wording(graph)}. "
             "Its callers would break. Use another name, or pass --replace.",
             code="signature_changed",
         )
-    return Plan(True, (0, *search))
+    return Plan(True, dict.fromkeys(allotments, (0, *search)))
 
 
 def check_name(name: str) -> None:

@@ -15,6 +15,7 @@ from luminal.client import ApiError
 from luminal_executors.generation import Request
 from luminal_infra.errors import UnavailableError
 from luminal_infra.settings import Settings
+from luminal_scheduler.devices import DEVICES
 from luminal_scheduler.executor import Executor
 from luminal_scheduler.frames import LENGTH
 from luminal_scheduler.lease import lease
@@ -160,7 +161,8 @@ def test_a_model_keeps_its_memory_cache_included_until_its_reply_is_done(
         for file in (artifacts / artifact).rglob("*")
     )
     memory = files + cache_bytes // 2
-    executor = Executor("cpu", Settings(home=platform.home, executor_memory_bytes=memory))
+    settings = Settings(home=platform.home, executor_memory_bytes=memory)
+    executor = Executor(DEVICES["cpu"], "cpu", settings)
     model = ChatModel(1, deployed.artifact, deployed.graph.id, CONTEXT)
     with lease(platform.home / "run", "cpu"):
         executor.obey(Start(model, 0, [Request([5], 3)], False, 64), sent.put)

@@ -4,6 +4,7 @@ import pytest
 
 from luminal.client.records import NewDeployment
 from luminal_gateway.accounts import Accounts
+from luminal_infra.errors import NotFoundError
 from luminal_infra.settings import Settings
 from luminal_scheduler.compile_task import Built
 from luminal_scheduler.deployments import Deployments
@@ -32,18 +33,18 @@ def deploy(database, deployments, tmp_path):
     for bias, name in enumerate(("first", "second")):
         graphs.affine(bias).save(tmp_path / name)
         stored.add(ORG, name, tmp_path / name, read_servable(tmp_path / name))
-    return lambda graph, budget=0: deployments.deploy(
-        ORG, NewDeployment(name="model", graph=graph, budget=budget)
+    return lambda graph, budget=0, devices=("cpu",): deployments.deploy(
+        ORG, NewDeployment(name="model", graph=graph, budget=budget), dict.fromkeys(devices)
     )
 
 
-def finish(jobs, artifact, *, search=False):
-    jobs.succeed(jobs.claim("cpu", search=search), Built(artifact, "1"), None)
+def finish(jobs, artifact, *, search=False, device="cpu"):
+    jobs.succeed(jobs.claim(device, search=search), Built(artifact, "1"), None)
 
 
 def serving(deployments):
     version = deployments.get(ORG, "model")
-    return version.number, version.state, version.artifact
+    return version.number, version.state, version.builds[0].artifact
 
 
 def test_a_version_goes_live_on_its_default_schedule_before_its_search(deploy, deployments, jobs):
@@ -56,7 +57,9 @@ def test_a_version_goes_live_on_its_default_schedule_before_its_search(deploy, d
 
 
 def test_a_repeat_adds_a_search_only_for_a_larger_budget(deploy):
-    budgets = [[job.budget for job in deploy("first", n).jobs] for n in (10, 10, 5, 0, 30)]
+    budgets = [
+        [job.budget for job in deploy("first", n).builds[0].jobs] for n in (10, 10, 5, 0, 30)
+    ]
     assert budgets == [[0, 10]] * 4 + [[0, 10, 30]]
 
 
@@ -85,6 +88,33 @@ def test_an_older_version_that_finishes_late_does_not_take_the_name(deploy, depl
     finish(jobs, "new")
     jobs.succeed(late, Built("old", "1"), None)
     assert serving(deployments) == (2, "ready", "new")
+
+
+def test_a_version_takes_the_name_once_all_its_devices_have_an_artifact(deploy, deployments, jobs):
+    deploy("first")
+    finish(jobs, "old")
+    assert deploy("first", devices=["l4", "cpu"]).number == 2
+    finish(jobs, "for l4", device="l4")
+    assert serving(deployments) == (1, "ready", "old")
+    finish(jobs, "for cpu")
+    assert serving(deployments) == (2, "ready", "for l4")
+    assert [b.artifact for b in deployments.get(ORG, "model:cpu").builds] == ["for cpu"]
+    with pytest.raises(NotFoundError, match="model@1 was not deployed on 'l4'; use one of: cpu"):
+        deployments.get(ORG, "model:l4@1")
+
+
+def test_one_device_that_does_not_compile_fails_the_version(deploy, deployments, jobs):
+    deploy("first", 60, ["cpu", "l4"])
+    finish(jobs, "for cpu")
+    jobs.fail(jobs.claim("l4", search=False), "No memory.")
+    version = deployments.get(ORG, "model")
+    assert (version.state, version.live, version.error) == ("failed", False, "On l4: No memory.")
+    assert jobs.claim("cpu", search=True) is None
+
+
+def test_the_order_of_the_devices_is_part_of_a_version(deploy):
+    orders = (["cpu", "l4"], ["cpu", "l4"], ["l4", "cpu"])
+    assert [deploy("first", devices=order).number for order in orders] == [1, 1, 2]
 
 
 def test_a_job_is_taken_once_and_again_after_a_restart(deploy, jobs):

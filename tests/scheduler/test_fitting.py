@@ -5,11 +5,13 @@ import pytest
 from luminal.client.records import CacheFootprint, Footprint
 from luminal_infra.errors import BadRequestError
 from luminal_infra.settings import Settings
+from luminal_scheduler.devices import DEVICES, Offer
 from luminal_scheduler.fitting import fit
 
 GB = 10**9
 CACHE = CacheFootprint(context=131072, page_tokens=32, page_bytes=32 * 2**17)
 LLAMA = Footprint(weight_bytes=8_500_000_000, cache=CACHE)
+CPU = [Offer(DEVICES["cpu"], 1, 1000 * GB)]
 
 
 @pytest.mark.parametrize(
@@ -26,7 +28,8 @@ LLAMA = Footprint(weight_bytes=8_500_000_000, cache=CACHE)
 def test_a_cache_holds_sixteen_ordinary_streams_or_what_fits(
     memory, most_cache, asked, context, cache_tokens
 ):
-    given = fit(LLAMA, asked, Settings(executor_memory_bytes=memory, max_cache_bytes=most_cache))
+    settings = Settings(executor_memory_bytes=memory, max_cache_bytes=most_cache)
+    given = fit(LLAMA, asked, CPU, settings)["cpu"]
     assert (given.context, given.cache_tokens) == (context, cache_tokens)
 
 
@@ -42,4 +45,21 @@ def test_a_cache_holds_sixteen_ordinary_streams_or_what_fits(
 )
 def test_a_refusal_gives_the_numbers_and_the_fix(model, memory, asked, fault):
     with pytest.raises(BadRequestError, match=fault):
-        fit(model, asked, Settings(executor_memory_bytes=memory))
+        fit(model, asked, CPU, Settings(executor_memory_bytes=memory))
+
+
+def on_gpus(asked=None, **gigabytes):
+    offers = [Offer(DEVICES[name], 1, size * GB) for name, size in gigabytes.items()]
+    given = fit(LLAMA, asked, offers, Settings(gpu_memory_share=0.5, executor_memory_bytes=1))
+    return [(allotment.context, allotment.cache_tokens) for allotment in given.values()]
+
+
+def test_a_gpu_with_memory_to_spare_holds_up_to_64_streams_in_a_quarter_of_it():
+    quarter = 10 * GB // 2**22 * 32
+    assert on_gpus(b200=180, h100=80, l4=24) == [(8192, 64 * 2048), (8192, quarter), (8192, 26688)]
+
+
+def test_all_devices_of_a_deploy_have_the_context_of_the_smallest():
+    assert on_gpus(b200=180, t4=18) == [(3808, 64 * 2048), (3808, 3808)]
+    with pytest.raises(BadRequestError, match=r"device t4\..*--max-context 3808 or less"):
+        on_gpus(4096, b200=180, t4=18)

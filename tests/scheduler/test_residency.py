@@ -17,6 +17,12 @@ def test_the_least_recently_used_leave_until_the_newcomer_fits():
     assert "b" not in held and held.can_take(500) and held.make_room(500) == ["A"]
 
 
+def test_a_full_device_evicts_the_idle_one_by_one():
+    held = three_of_thirty()
+    held.use("a")
+    assert [held.evict() for _ in range(3)] == ["B", "C", None]
+
+
 def test_a_model_in_use_stays_and_a_newcomer_must_fit_beside_it():
     held = three_of_thirty()
     held.use("a")

@@ -16,6 +16,7 @@ from luminal_infra.errors import (
 )
 from luminal_infra.settings import Settings
 from luminal_scheduler.channel import Channel, listen
+from luminal_scheduler.devices import DEVICES
 from luminal_scheduler.executor import Executor, ExecutorLostError
 from luminal_scheduler.lease import lease
 from luminal_scheduler.orders import ORDERS, ChatModel
@@ -53,7 +54,7 @@ def served(tmp_path):
     @asynccontextmanager
     async def served(**options):
         settings = Settings(home=tmp_path, **options)
-        remote = Remote("cpu", settings)
+        remote = Remote(DEVICES["cpu"], "cpu", settings)
         invitation = listen(
             "127.0.0.1", lambda frame, send: remote.obey(ORDERS.decode(frame), send)
         )

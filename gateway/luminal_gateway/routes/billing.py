@@ -6,12 +6,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from luminal.client.devices import check_offered
 from luminal.client.records import NewPrice, Price, Receipt, Usage
 from luminal_billing.ledger import month_of
 from luminal_gateway.services import TheCaller, TheServices
 from luminal_infra.errors import BadRequestError
 from luminal_infra.schema import now
-from luminal_scheduler.devices import device_type
 
 router = APIRouter(prefix="/api", tags=["Billing"])
 
@@ -57,13 +57,16 @@ def get_usage(
 
 @router.get("/prices")
 def list_prices(services: TheServices) -> list[Price]:
-    return list(services.prices.current().values())
+    """Of the devices that this platform has."""
+    prices = services.prices.current()
+    return [prices[device] for device in services.scheduler.cluster.offers]
 
 
 @router.post("/prices")
 async def set_price(wanted: NewPrice, services: TheServices, caller: TheCaller) -> Price:
     caller.require("operator")
-    device = device_type(wanted.device).name
+    device, cluster = wanted.device, services.scheduler.cluster
+    check_offered([device], cluster.offers, cluster.warnings)
     price = await asyncio.to_thread(services.prices.set, device, wanted.nanousd_per_second)
     services.price_of.forget()
     return price

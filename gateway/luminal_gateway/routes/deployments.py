@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from fastapi import APIRouter, Request
 from luminal.bundle import TextTask
 from luminal.client.records import (
     Allotment,
+    Build,
     Deployment,
     Explanation,
     Fit,
@@ -31,10 +32,8 @@ from luminal_gateway.prompts.jobs import Check
 from luminal_gateway.prompts.pool import assets_of
 from luminal_gateway.services import Services, TheCaller, TheServices
 from luminal_infra.errors import BadRequestError, UnavailableError
-from luminal_scheduler.devices import device_type
 from luminal_scheduler.fitting import fit
 from luminal_scheduler.graphs import read_servable
-from luminal_scheduler.scheduler import Model
 from luminal_scheduler.timing import Timing
 from luminal_scheduler.token_timing import TokenTiming
 from luminal_scheduler.versions import Version
@@ -48,8 +47,9 @@ _FILE = {"content": {"application/octet-stream": {"schema": {"type": "string"}}}
 def check_fit(wanted: Fit, services: TheServices, caller: TheCaller) -> Allotment | None:
     """Ask before an upload: refuses a model that cannot fit, and gives a chat model's cache."""
     caller.require("deploy")
-    device_type(wanted.device)
-    return fit(wanted.footprint, wanted.max_context, services.settings)
+    offers = services.scheduler.cluster.choose(wanted.device)
+    allotments = fit(wanted.footprint, wanted.max_context, offers, services.settings)
+    return allotments[offers[0].device.name]
 
 
 @router.post("/graphs", openapi_extra={"requestBody": _FILE})
@@ -86,28 +86,34 @@ async def deploy(wanted: NewDeployment, services: TheServices, caller: TheCaller
     caller.require("deploy")
     await _check_prompts(services, caller.org_id, wanted.graph)
     version = await services.scheduler.deploy(caller.org_id, wanted)
-    return _view(version, services.url, await services.price_of(version.device))
+    return _view(version, services.url, await asyncio.to_thread(services.prices.current))
 
 
 @router.get("/deployments")
 def list_deployments(services: TheServices, caller: TheCaller) -> list[Deployment]:
     prices = services.prices.current()
-    return [_view(v, services.url, prices[v.device]) for v in services.versions(caller)]
+    return [_view(v, services.url, prices) for v in services.versions(caller)]
 
 
 @router.get("/deployments/{reference}")
 def get_deployment(reference: str, services: TheServices, caller: TheCaller) -> Deployment:
-    """NAME or NAME@VERSION."""
+    """NAME[:DEVICE][@VERSION]."""
     version = services.version(caller, reference)
-    return _view(version, services.url, services.prices.current()[version.device])
+    return _view(version, services.url, services.prices.current())
 
 
 @router.get("/deployments/{reference}/explanation")
-async def explanation(reference: str, services: TheServices, caller: TheCaller) -> Explanation:
-    """What the compiler chose for the artifact that is serving, and why."""
+def explanation(reference: str, services: TheServices, caller: TheCaller) -> Explanation:
+    """What the compiler chose for the artifact that is serving on the first device, and why."""
     caller.require("deploy")
-    model = await services.model(caller, reference)
-    return await asyncio.to_thread(_explain, services, model)
+    version = services.version(caller, reference)
+    version.check_compiled()
+    first, *others = version.builds
+    assert first.artifact is not None
+    found = explain(services.scheduler.storage.artifact(version.org_id, first.artifact).folder)
+    hints = (f"Also: luminal explain {version.name}:{b.device}@{version.number}" for b in others)
+    html = found.html(f"{version.name}@{version.number}")
+    return Explanation(text="\n\n".join([found.text(), *hints]), html=html, report=found.json())
 
 
 @asynccontextmanager
@@ -139,13 +145,6 @@ async def _check_prompts(services: Services, org_id: int, graph_id: str) -> None
         await services.prompters.prepare(org_id, graph_id, lambda: assets_of(bundle), Check(), 0)
 
 
-def _explain(services: Services, model: Model) -> Explanation:
-    version = model.version
-    artifact = services.scheduler.storage.artifact(version.org_id, model.runnable.artifact)
-    found, title = explain(artifact.folder), f"{version.name}@{version.number}"
-    return Explanation(text=found.text(), html=found.html(title), report=found.json())
-
-
 def _accept(services: Services, org_id: int, graph_id: str, file: Path) -> StoredGraph:
     graph = read_servable(file)
     if isinstance(graph.bundle.task, TextTask):
@@ -153,19 +152,29 @@ def _accept(services: Services, org_id: int, graph_id: str, file: Path) -> Store
     return services.scheduler.graphs.add(org_id, graph_id, file, graph)
 
 
-def _view(version: Version, url: str, price: Price) -> Deployment:
+def _view(version: Version, url: str, prices: Mapping[str, Price]) -> Deployment:
+    builds = [
+        Build(
+            device=build.device,
+            state=build.state,
+            artifact=build.artifact,
+            budget=build.budget,
+            allotment=build.allotment,
+            quote=_quote(build.timing, prices[build.device]) if build.timing else None,
+        )
+        for build in version.builds
+    ]
     return Deployment(
+        **{name: value for name, value in builds[0] if name not in ("state", "budget")},
+        state=version.state,
+        budget=min(build.budget for build in builds),
         name=version.name,
         version=version.number,
         url=url + version.route,
-        device=version.device,
         precision=version.precision,
-        state=version.state,
         live=version.live,
-        artifact=version.artifact,
-        budget=version.budget,
-        allotment=version.allotment,
-        quote=_quote(version.timing, price) if version.timing else None,
+        builds=builds,
+        pinned=version.pinned,
         progress=version.progress,
         error=version.error,
         graph=version.graph,

@@ -8,6 +8,7 @@ from luminal.client.records import Pool, Status
 from luminal_gateway import VERSION
 from luminal_gateway.services import TheCaller, TheServices
 from luminal_infra import metrics
+from luminal_scheduler.fitting import executor_memory
 
 router = APIRouter(tags=["Health"])
 
@@ -28,9 +29,15 @@ async def ready(services: TheServices) -> Response:
 
 @router.get("/api/status")
 async def status(services: TheServices, caller: TheCaller) -> Status:
+    cluster, dispatchers = services.scheduler.cluster, services.scheduler.dispatchers
     pools = [
-        Pool(device=name, executors=d.executors, queued_requests=d.queue.waiting(caller.org_id))
-        for name, d in services.scheduler.dispatchers.items()
+        Pool(
+            device=name,
+            executors=dispatchers[name].executors,
+            memory_bytes=executor_memory(offer.device, offer.memory_bytes, services.settings),
+            queued_requests=dispatchers[name].queue.waiting(caller.org_id),
+        )
+        for name, offer in cluster.offers.items()
     ]
     return Status(
         url=services.url,
@@ -39,6 +46,8 @@ async def status(services: TheServices, caller: TheCaller) -> Status:
         org=caller.org,
         role=caller.role,
         pools=pools,
+        default_device=cluster.default,
+        warnings=list(cluster.warnings),
     )
 
 

@@ -118,7 +118,7 @@ def metadata(found: TheVersion, services: TheServices) -> dict[str, Any]:
     history = services.scheduler.deployments.history(found.org_id, found.name)
     return {
         "name": found.name,
-        "versions": [str(version.number) for version in history if version.artifact],
+        "versions": [str(v.number) for v in history if _STATES[v.state] == "READY"],
         "platform": "luminal",
         "inputs": tensors(found.graph.signature.inputs),
         "outputs": tensors(found.graph.signature.outputs),
@@ -145,7 +145,7 @@ def configuration(found: TheVersion) -> dict[str, Any]:
 @_model_route("GET", "/ready")
 def model_ready(found: TheVersion) -> Response:
     """Ready means compiled. Asking does not load a model that has scaled to zero."""
-    if found.artifact is not None:
+    if _STATES[found.state] == "READY":
         return JSONResponse({"name": found.name, "ready": True})
     why = found.error or "It is still compiling."
     return JSONResponse({"name": found.name, "ready": False, "error": why}, 503)

@@ -38,7 +38,14 @@ class Wait(StrEnum):
 def deploy(
     source: Source,
     name: Annotated[str | None, typer.Option(help="[default: the model's own]")] = None,
-    device: Annotated[str | None, typer.Option(help="[default: the platform's]")] = None,
+    device: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="cpu|t4|h100|…",
+            help="Repeat it, or use commas, to name several in order of preference. "
+            "[default: the platform's]",
+        ),
+    ] = None,
     budget: Budget = "60s",
     precision: Precision = PrecisionChoice.EXACT,
     sample: Samples = None,
@@ -98,7 +105,10 @@ def models(as_json: Json = False) -> None:
         return
     show_table(
         ("NAME", "VERSION", "TASK", "DEVICE", "STATE", "URL"),
-        ((m.name, m.version, m.graph.task, m.device, m.state, m.url) for m in found),
+        (
+            (m.name, m.version, m.graph.task, ",".join(b.device for b in m.builds), m.state, m.url)
+            for m in found
+        ),
         empty="No models yet. Deploy one: luminal deploy SOURCE",
     )
 

@@ -28,6 +28,12 @@ def up(
     allow_origin: Annotated[
         list[str] | None, typer.Option(help="A web origin that may call the API. Repeatable.")
     ] = None,
+    gpus: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TYPE,…|none", help="The type of each GPU in turn. [default: detected]"
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Start the whole platform on this machine."""
@@ -39,10 +45,12 @@ def up(
         tls_cert=cert,
         tls_key=key,
         allow_origins=allow_origin or None,
+        gpus=gpus,
     )
 
     def announce(running: "server.platform.Running") -> None:
         say(f"Luminal is up at {running.url}, and you are logged in. Its log is {running.log}.")
+        say(" ".join([f"Devices: {', '.join(running.devices)}.", *running.warnings]))
         say(
             f"Next: luminal deploy SOURCE. Stop it with {'`luminal down`' if detach else 'Ctrl-C'}."
         )
@@ -108,7 +116,7 @@ def env(as_json: Json = False) -> None:
 
 @app.command()
 def status(
-    name: Annotated[str | None, typer.Argument(help="A model, as NAME or NAME@VERSION.")] = None,
+    name: Annotated[str | None, typer.Argument(help="A model: NAME[:DEVICE][@VERSION].")] = None,
     as_json: Json = False,
 ) -> None:
     """Show the platform, or one model."""
@@ -125,5 +133,9 @@ def status(
         return
     show(f"Luminal {found.version} at {found.url} is {'ready' if found.ready else 'not ready'}.")
     show(f"You are {found.org}, with the role {found.role}.\n")
-    pools = ((pool.device, pool.executors, pool.queued_requests) for pool in found.pools)
-    show_table(("DEVICE", "EXECUTORS", "QUEUED"), pools)
+    pools = (
+        (p.device, p.executors, f"{p.memory_bytes / 1e9:.1f} GB", p.queued_requests)
+        for p in found.pools
+    )
+    show_table(("DEVICE", "EXECUTORS", "MEMORY", "QUEUED"), pools)
+    show("\n".join([f"\nThe default device is {found.default_device}.", *found.warnings]))

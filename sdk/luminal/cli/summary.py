@@ -5,7 +5,7 @@ import math
 import shlex
 
 from luminal.cli.output import dollars, duration, show, show_table
-from luminal.client.records import Deployment, Quote, Rate, TensorSpec, TokenQuote, TokenRate
+from luminal.client.records import Build, Deployment, Quote, Rate, TensorSpec, TokenQuote, TokenRate
 from luminal.client.tensors import DATATYPES
 from luminal.ir.dtypes import DType
 
@@ -28,23 +28,32 @@ _MOST_VALUES_TO_PASTE = 64
 
 
 def show_deployment(deployment: Deployment) -> None:
-    graph, allotment = deployment.graph, deployment.allotment
-    schedule = f"searched for {deployment.budget:g} s" if deployment.budget else "default schedule"
-    facts = {
-        "URL": deployment.url,
-        "Signature": None if allotment else graph.signature,
-        "Context": allotment
-        and f"{allotment.context:,} tokens, in a cache of {allotment.cache_tokens:,}",
-        "Device": f"{deployment.device}, {deployment.precision} precision",
-        "Artifact": deployment.artifact and f"{deployment.artifact[:16]}, {schedule}",
-        "Not batched": graph.not_batched_because,
-        "Error": deployment.error,
-        **(_prices(deployment.quote) if deployment.quote else {}),
-    }
+    graph = deployment.graph
+    facts: list[tuple[str, object]] = [
+        ("URL", deployment.url),
+        ("Signature", None if deployment.allotment else graph.signature),
+        ("Not batched", graph.not_batched_because),
+        ("Error", deployment.error),
+    ]
+    for build in deployment.builds:
+        facts.append(("Device", f"{build.device}, {deployment.precision} precision"))
+        indent = "  " * (len(deployment.builds) > 1)
+        facts += ((indent + label, fact) for label, fact in _facts(build).items())
     show(f"{deployment.reference} {_STATES[deployment.state]}.\n")
-    show_table((), ((f"  {label}", fact) for label, fact in facts.items() if fact))
+    show_table((), ((f"  {label}", fact) for label, fact in facts if fact))
     if deployment.state != "failed":
         show(f'\nTry it:\n\n  eval "$(luminal env)"\n  {_sample_call(deployment)}')
+
+
+def _facts(build: Build) -> dict[str, object]:
+    schedule = f"searched for {build.budget:g} s" if build.budget else "default schedule"
+    allotment = build.allotment
+    return {
+        "Context": allotment
+        and f"{allotment.context:,} tokens, in a cache of {allotment.cache_tokens:,}",
+        "Artifact": build.artifact and f"{build.artifact[:16]}, {schedule}",
+        **(_prices(build.quote) if build.quote else {}),
+    }
 
 
 def _prices(quote: Quote | TokenQuote) -> dict[str, str]:

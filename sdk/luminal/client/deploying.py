@@ -16,9 +16,10 @@ from numpy.typing import ArrayLike
 
 from luminal.client import operations
 from luminal.client import records as r
+from luminal.client.devices import check_offered, device_names
 from luminal.client.samples import write_samples
 from luminal.client.steps import ApiError, Call, Steps, blocking, fetch, parse, send
-from luminal.errors import CompileError, FormatError, InputError, UnsupportedError
+from luminal.errors import CompileError, FormatError, InputError
 
 if TYPE_CHECKING:
     from luminal import Graph
@@ -35,7 +36,7 @@ def deploy(
     source: str | os.PathLike[str] | Graph,
     name: str | None = None,
     *,
-    device: str | None = None,
+    device: str | Sequence[str] | None = None,
     budget: float = 60,
     precision: r.Precision = "exact",
     samples: Sequence[Mapping[str, ArrayLike]] = (),
@@ -47,9 +48,9 @@ def deploy(
 ) -> Steps[r.Deployment]:
     """Deploy a graph, or anything that `luminal.load` takes. A repeat changes nothing.
 
-    `samples` are real inputs, on which the precision "fast" judges its error. `max_context` is a
-    chat model's longest prompt and reply together, and so bounds its cache. `weights` is as for
-    `luminal.load`.
+    `device` may name several, in order of preference. `samples` are real inputs, on which the
+    precision "fast" judges its error. `max_context` is a chat model's longest prompt and reply
+    together, and so bounds its cache. `weights` is as for `luminal.load`.
     """
     if wait not in get_args(Wait):
         raise InputError(f"Cannot wait for {wait!r}; use one of {', '.join(get_args(Wait))}.")
@@ -59,11 +60,9 @@ def deploy(
         r.NewDeployment, name="", graph="", max_context=max_context, **options
     )
     # A bad login or device should show before a long export and upload, not after.
-    offered = [pool.device for pool in (yield from operations.status()).pools]
-    if device not in (None, *offered):
-        raise UnsupportedError(
-            f"This platform has no device {device!r}; use one of: {', '.join(offered)}."
-        )
+    status = yield from operations.status()
+    offered = [pool.device for pool in status.pools]
+    check_offered(device_names(wanted.device) or [status.default_device], offered, status.warnings)
     with tempfile.TemporaryDirectory(prefix="luminal-") as scratch:
         file = yield from _export(source, weights, wanted, Path(scratch), report)
         graph = yield from _upload(file, report)
@@ -94,7 +93,7 @@ def _export(
     scratch: Path,
     report: Report,
 ) -> Steps[Path]:
-    """A file to upload, of a model that fits the device."""
+    """A file to upload, of a model that fits its devices."""
     from luminal import lmg, sources
 
     if not isinstance(source, str | os.PathLike):

@@ -12,6 +12,10 @@ Grouping: TypeAlias = Literal["model", "key", "device", "day"]
 MaxContext: TypeAlias = Annotated[
     int | None, Field(ge=2, le=2**40, description="A chat model's longest prompt and reply.")
 ]
+Devices: TypeAlias = Annotated[
+    str | list[str] | None,
+    Field(description="One, or several in order of preference: a list, or with commas between."),
+]
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 """The names of models and organisations, which are safe in URLs, shells and file names."""
@@ -116,7 +120,7 @@ class Fit(Order):
     """A deploy that is planned."""
 
     footprint: Footprint
-    device: str | None = None
+    device: Devices = None
     max_context: MaxContext = None
 
 
@@ -131,7 +135,7 @@ class Allotment(Record):
 class NewDeployment(Order):
     name: str
     graph: str
-    device: str | None = None
+    device: Devices = None
     budget: float = Field(60, ge=0, allow_inf_nan=False, description="Seconds of search.")
     precision: Precision = "exact"
     samples: str | None = Field(
@@ -177,20 +181,32 @@ class TokenQuote(Record):
     batched: TokenRate | None
 
 
-class Deployment(Record):
-    """One version of a named model."""
+class Build(Record):
+    """A version on one device."""
 
-    name: str
-    version: int
-    url: str
     device: str
-    precision: Precision
     state: State
-    live: bool = Field(description="Whether the bare name reaches this version.")
     artifact: str | None
     budget: float = Field(description="The seconds of search behind the artifact.")
     allotment: Allotment | None = None
     quote: Quote | TokenQuote | None
+
+
+class Deployment(Build):
+    """One version of a named model. Its state and its budget are the least of all its devices'.
+
+    The other fields that a build has are those of the first.
+    """
+
+    name: str
+    version: int
+    url: str
+    precision: Precision
+    live: bool = Field(description="Whether the bare name reaches this version.")
+    builds: list[Build] = Field(description="One for each device, in order of preference.")
+    pinned: bool = Field(
+        description="Whether it was asked for as NAME:DEVICE, and so has no other."
+    )
     progress: Progress | None
     error: str | None
     graph: StoredGraph
@@ -198,7 +214,7 @@ class Deployment(Record):
 
     @property
     def reference(self) -> str:
-        return f"{self.name}@{self.version}"
+        return f"{self.name}{f':{self.device}' * self.pinned}@{self.version}"
 
 
 class Explanation(Record):
@@ -283,6 +299,7 @@ class Usage(Totals):
 class Pool(Record):
     device: str
     executors: int
+    memory_bytes: int = Field(description="What one executor has for models and their caches.")
     queued_requests: int = Field(description="Of the caller's organisation.")
 
 
@@ -292,4 +309,6 @@ class Status(Record):
     ready: bool
     org: str
     role: Role
-    pools: list[Pool]
+    pools: list[Pool] = Field(description="One for each device that a deploy may name.")
+    default_device: str
+    warnings: list[str] = Field(description="Why GPUs are not in use.")
