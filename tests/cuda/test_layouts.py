@@ -11,7 +11,8 @@ from tests.cuda.emulator.probing import run_kernel
 LANES = 32
 MMA = """
 #include "turing.cuh"
-extern "C" __global__ void probe(const u32 (*a)[%(a)d], const u32 (*b)[%(b)d], %(sum)s (*c)[%(c)d]) {
+extern "C" __global__ void probe(const u32 (*a)[%(a)d], const u32 (*b)[%(b)d],
+                                 %(sum)s (*c)[%(c)d]) {
     const auto &x = a[threadIdx.x];
     const auto &y = b[threadIdx.x];
     auto &sum = c[threadIdx.x];

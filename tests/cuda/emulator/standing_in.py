@@ -29,6 +29,7 @@ def emulating(gpu="h100", **settings):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in environment(gpu, **settings).items():
             patch.setenv(name, value)
+        patch.syspath_prepend(HERE / "startup")  # The compiler hands its child this path.
         patch.setattr("luminal_executors.cuda.cupy_driver.CupyDriver", lambda: driver)
         opening.shared_gpu.cache_clear()
         try:
