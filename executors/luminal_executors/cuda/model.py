@@ -177,8 +177,8 @@ class CudaModel:
         self, layout: Layout, sizes: Sizes, arrays: list[Array], timed: bool, draws: bytes = b""
     ) -> tuple[Transfer, Recording]:
         driver, memory, resident = self._device.driver, self._device.memory, self._open()
-        arena = memory.arena(layout.nbytes)
-        transfer = Transfer(driver, layout, arena, memory.staging(layout.staged_bytes))
+        transfer = Transfer(driver, memory, layout)
+        arena = transfer.arena
         recordings = memory.recordings.setdefault(self, OrderedDict())
         if (key := (layout, timed)) not in recordings:
             if len(recordings) >= MOST_GRAPHS:

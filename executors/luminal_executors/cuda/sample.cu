@@ -36,11 +36,14 @@ INLINE f32 logit_of(Rank rank) {
 
 INLINE bool is_finite(f32 x) { return (__float_as_uint(x) >> 23 & 0xff) != 0xff; }
 
-constexpr int GROUP = 32;
+// A tile of tokens is dealt out to 32 groups, so that the threads of a warp read neighbours.
+constexpr int GROUP = 32, TILE = 32 * GROUP;
+
+INLINE i32 member_of(i32 group, i32 n) { return group / 32 * TILE + group % 32 + 32 * n; }
 
 struct __align__(16) Summary {
-    Rank peak;
-    f32 mass; // Where the peak weighs 1.
+    Rank peak; // 0 if the group lies past the vocabulary's end.
+    f32 mass;  // Where the peak weighs 1.
 };
 
 struct Row {
@@ -51,16 +54,11 @@ struct Row {
 
     __device__ Row(char *scratch, const Draws *draws, const f32 *all) {
         vocabulary = draws->vocabulary;
-        groups = (vocabulary + GROUP - 1) / GROUP;
+        groups = (vocabulary + TILE - 1) / TILE * 32;
         logits = all + (i64)blockIdx.y * vocabulary;
         summaries = (Summary *)scratch + (i64)blockIdx.y * groups;
         f32 temperature = Draws::of(draws, blockIdx.y).temperature;
         coldness = temperature > 0 ? 1 / temperature : 0;
-    }
-
-    // Groups are interleaved, so that the threads of a warp read neighbours.
-    __device__ __forceinline__ i32 token(i32 group, i32 member) const {
-        return member * groups + group;
     }
 
     __device__ __forceinline__ f32 weight(f32 logit, f32 peak) const {
@@ -69,17 +67,21 @@ struct Row {
 
     // All loads start before the first is used.
     template <class Visit> __device__ __forceinline__ void each(i32 group, Visit visit) const {
+        i32 first = member_of(group, 0);
+        if (member_of(group, GROUP - 1) >= vocabulary) {
+#pragma unroll 1
+            for (i32 token = first; token < vocabulary; token += 32) visit(logits[token], token);
+            return;
+        }
         f32 members[GROUP];
 #pragma unroll
-        for (int n = 0; n < GROUP; n++)
-            members[n] = token(group, n) < vocabulary ? logits[token(group, n)] : 0;
+        for (int n = 0; n < GROUP; n++) members[n] = (logits + first)[32 * n];
 #pragma unroll
-        for (int n = 0; n < GROUP; n++)
-            if (token(group, n) < vocabulary) visit(members[n], token(group, n));
+        for (int n = 0; n < GROUP; n++) visit(members[n], first + 32 * n);
     }
 };
 
-extern "C" __global__ void __launch_bounds__(64)
+extern "C" __global__ void __launch_bounds__(64, 1)
     summarise(Call *call, char *scratch, const Draws *draws, const f32 *logits) {
     if (blockIdx.y >= draws->rows) return;
     const Row row(scratch, draws, logits);
@@ -183,7 +185,7 @@ INLINE f32 weigh(const Row &row, Rank cut, f32 top, Race &race) {
 }
 
 INLINE i32 draw_member(const Row &row, i32 group, Rank cut, f32 top, Race race) {
-    i32 token = row.token(group, threadIdx.x);
+    i32 token = member_of(group, threadIdx.x);
     if (threadIdx.x < GROUP && token < row.vocabulary && rank_of(row.logits[token], token) > cut)
         race.enter(token, row.weight(row.logits[token], top));
     return race.winner();
@@ -214,7 +216,7 @@ INLINE i32 choose(const Row &row, Draw draw) {
 }
 
 // A row whose largest logit is not finite gets -1.
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void __launch_bounds__(1024, 1)
     sample(Call *call, char *scratch, const Draws *draws, const f32 *logits, i32 *tokens) {
     if (blockIdx.x > 0 || blockIdx.y >= draws->rows) return;
     i32 token = choose(Row(scratch, draws, logits), Draws::of(draws, blockIdx.y));

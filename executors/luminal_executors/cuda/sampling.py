@@ -12,9 +12,10 @@ from luminal_executors.devices import Draw
 
 SOURCE = Path(__file__).with_name("sample.cu")
 
-# These mirror its `Draws`, `Draw`, `GROUP`, `Summary` and `Shared`.
+# These mirror its `Draws`, `Draw`, `TILE`, `Summary` and `Shared`.
 _HEADER, _DRAW = struct.Struct("2i"), struct.Struct("Qfiff")
-_GROUP_TOKENS, _SUMMARY_BYTES, _SHARED_BYTES = 32, 16, 32 * 8
+_TILE_TOKENS, _TILE_GROUPS = 1024, 32
+_SUMMARY_BYTES, _SHARED_BYTES = 16, 32 * 8
 _SUMMARISING_THREADS, _MOST_THREADS = 64, 1024
 _UNUSED = _DRAW.pack(0, 0, 0, 1, 0)
 
@@ -32,7 +33,7 @@ class Sampler:
         files = folder / code["cubin"], folder / code["source"]
         self._summarise = driver.load("summarise", *files, 0)
         self._sample = driver.load("sample", *files, _SHARED_BYTES)
-        self._vocabulary, self._groups = vocabulary, -(-vocabulary // _GROUP_TOKENS)
+        self._vocabulary, self._groups = vocabulary, -(-vocabulary // _TILE_TOKENS) * _TILE_GROUPS
         self.row_bytes = 4 * vocabulary
 
     def needs(self, rows: int) -> Needs:
@@ -50,7 +51,7 @@ class Sampler:
             return []
         given = [call, scratch.part(0, self.needs(rows).scratch), draws, logits]
         blocks = -(-self._groups // _SUMMARISING_THREADS)
-        threads = min(self._groups + -self._groups % 32, _MOST_THREADS)
+        threads = min(self._groups, _MOST_THREADS)
         return [
             Ready(self._summarise, (blocks, rows), _SUMMARISING_THREADS, given),
             Ready(self._sample, (1, rows), threads, [*given, tokens]),

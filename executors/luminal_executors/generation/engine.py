@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -81,7 +82,7 @@ class Engine:
             largest = max(reversed(chunks), key=lambda chunk: chunk.end - chunk.start)
             ending = self._end(largest.sequence.job, str(error))
             self._planner.start_over()
-            return Step(0, endings=[ending])
+            return Step(0, endings=[replace(ending, out_of_memory=True)])
         except BaseException as error:
             # Pages that this step was to fill have been promised to others.
             dropped, self._jobs, self._planner = self._jobs, {}, Planner(self.limits)

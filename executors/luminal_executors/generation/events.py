@@ -55,6 +55,8 @@ class Ending:
     preemptions: int = 0
     error: str | None = None
     """Why it failed, if it did."""
+    out_of_memory: bool = False
+    """Whether it failed because the device was too full, which is no fault of its own."""
 
 
 @dataclass(slots=True)

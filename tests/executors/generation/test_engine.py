@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from luminal_executors import BadInputError
+from luminal_executors import BadInputError, OutOfMemoryError
 from luminal_executors.generation import ContextError, Request, Sampling
 from tests.executors.generation.models import SIZE, engine, finish, greedy, scrambled
 
@@ -97,6 +97,24 @@ def test_no_page_of_a_step_that_failed_is_ever_found():
     del model.run
     (((choice,), ending),) = finish(running, Request(PROMPT, 3))
     assert (choice.ids, ending.cached_tokens) == (greedy(PROMPT, 3), 0)
+
+
+def test_a_step_that_finds_no_memory_ends_its_largest_request_alone():
+    running, model = engine()
+    run = model.run
+
+    def run_if_small(inputs):
+        if len(inputs["input_ids"]) > 15:
+            raise OutOfMemoryError("Full.")
+        return run(inputs)
+
+    model.run = run_if_small
+    first, large, last = finish(
+        running, Request([1], 5), Request(PROMPT * 2, 5), Request(PROMPT, 5)
+    )
+    assert [ending.error for _, ending in (first, large, last)] == [None, "Full.", None]
+    assert large[1].out_of_memory and not first[1].out_of_memory
+    assert [first[0][0].ids, last[0][0].ids] == [greedy([1], 5), greedy(PROMPT, 5)]
 
 
 @pytest.mark.parametrize(
