@@ -18,7 +18,7 @@ RUNTIME = Path(luminal_compiler.__file__).parent / "cuda" / "runtime"
 CACHE = Path(__file__).parents[3] / "build" / "emulator"
 
 COMMON = ("-std=c++17", "-march=x86-64-v3", "-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing")
-SERVER = (*COMMON, "-O2", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-rdynamic")
+SERVER = (*COMMON, "-O2", "-fno-omit-frame-pointer", "-U_FORTIFY_SOURCE", "-rdynamic")
 KERNEL = (
     *COMMON,
     *("-O0", "-g1", "-pipe", "-shared", "-fPIC", "-nostdlib", "-fno-exceptions", "-w"),

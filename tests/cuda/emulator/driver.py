@@ -2,6 +2,7 @@
 
 import mmap
 import random
+import re
 import threading
 import time
 import weakref
@@ -19,6 +20,7 @@ from tests.cuda.emulator.process import DEVICE, GARBAGE, MOST_ARGUMENTS, FaultEr
 
 MEMORY_BYTES = 256 << 20
 GAP = 16 * mmap.PAGESIZE
+SIGNATURE = r'extern "C" __global__([^;{]*)\b%s\s*\(([^;{]*)\{'
 NAMES = {
     "t4": "Tesla T4",
     "a100": "NVIDIA A100-SXM4-80GB",
@@ -35,6 +37,8 @@ class Kernel:
     name: str
     library: Path
     shared_bytes: int
+    parameters: int
+    most_threads: int
 
 
 @dataclass(eq=False)
@@ -151,12 +155,18 @@ class EmulatedDriver:
     def load(self, name, cubin, source, shared_bytes):
         """Only the source is read, so a test need not build the cubin."""
         _require(shared_bytes <= self.gpu.block_shared_bytes, f"{name}: too much shared memory.")
-        return Kernel(name, building.library(Path(source), self.gpu.capability), shared_bytes)
+        found = re.search(SIGNATURE % name, source.read_text())
+        _require(found, f"{source} has no kernel {name}.")
+        library = building.library(source, self.gpu.capability)
+        bound = re.search(r"__launch_bounds__\((\d+)", found[1])
+        parameters = found[2].count("*")
+        return Kernel(name, library, shared_bytes, parameters, int(bound[1]) if bound else 1024)
 
     @_call(capturable=True)
     def launch(self, kernel, blocks, threads, arguments):
         _require(0 < blocks[0] < 1 << 31 and 0 < blocks[1] < 1 << 16, f"No grid is {blocks}.")
-        _require(0 < threads <= 1024 and threads % 32 == 0, f"No block has {threads} threads.")
+        _require(threads in range(32, kernel.most_threads + 1, 32), f"No block has {threads}.")
+        _require(len(arguments) == kernel.parameters, f"It takes {kernel.parameters} pointers.")
         _require(len(arguments) <= MOST_ARGUMENTS, "A kernel's parameters must fit in 4 KiB.")
         _require(all(span.address % 16 == 0 for span in arguments), "Align arguments to 16 bytes.")
         arguments = list(arguments)

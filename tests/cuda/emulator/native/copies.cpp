@@ -45,8 +45,8 @@ void ptx::cp_async_cg_shared_global(address dst, address src, int cp_size, r src
     // The manual makes no exception for a source of which nothing is read.
     require_alignment(src.at, COPY_BYTES);
     if (src_size && !on_device(src.at)) fail("%#llx is not in device memory", src.at);
-    access(src.at, src_size, READ, CALLER);
-    access(to, COPY_BYTES, COPY_TARGET, CALLER);
+    access(src.at, src_size, READ);
+    access(to, COPY_BYTES, COPY_TARGET);
     Copy &copy = queue.copies[queue.started++ % MOST_COPIES] = {to, queue.groups};
     if (src_size == COPY_BYTES) memcpy(copy.data, (void *)src.at, COPY_BYTES);
     else if (src_size) memcpy(copy.data, (void *)src.at, src_size);
@@ -55,4 +55,6 @@ void ptx::cp_async_cg_shared_global(address dst, address src, int cp_size, r src
 
 void ptx::cp_async_commit_group() { queues[thread].groups++; }
 
-void ptx::cp_async_wait_group(int pending) { land_groups_before((long)queues[thread].groups - pending); }
+void ptx::cp_async_wait_group(int pending) {
+    land_groups_before((long)queues[thread].groups - pending);
+}

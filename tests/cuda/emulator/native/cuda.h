@@ -21,19 +21,18 @@ struct Index {
 };
 [[gnu::const]] Index thread_index(), block_index(), block_size(), grid_size();
 
-// A `site` tells one call from another, even where the compiler has merged or cloned them.
-int count_at_barrier(int site, bool vote);
-void warp_barrier(int site, unsigned mask);
-unsigned long shuffle_xor(int site, unsigned mask, unsigned long bits, int lanes, int width);
+int count_at_barrier(bool vote);
+void warp_barrier(unsigned mask);
+unsigned long shuffle_xor(unsigned mask, unsigned long bits, int lanes, int width);
 
-template <class T> T shuffled(int site, unsigned mask, T value, int lanes, int width = 32) {
+template <class T> T shuffled(unsigned mask, T value, int lanes, int width = 32) {
     static_assert(sizeof(T) == 4 || sizeof(T) == 8);
     if constexpr (sizeof(T) == 4) {
-        const unsigned bits = shuffle_xor(site, mask, __builtin_bit_cast(unsigned, value), lanes, width);
+        const unsigned bits = shuffle_xor(mask, __builtin_bit_cast(unsigned, value), lanes, width);
         return __builtin_bit_cast(T, bits);
     } else {
         const auto bits = __builtin_bit_cast(unsigned long, value);
-        return __builtin_bit_cast(T, shuffle_xor(site, mask, bits, lanes, width));
+        return __builtin_bit_cast(T, shuffle_xor(mask, bits, lanes, width));
     }
 }
 
@@ -44,11 +43,11 @@ template <class T> T shuffled(int site, unsigned mask, T value, int lanes, int w
 #define blockDim emulator::block_size()
 #define gridDim emulator::grid_size()
 
-#define __syncthreads() (void)emulator::count_at_barrier(__COUNTER__, false)
-#define __syncthreads_or(vote) int(emulator::count_at_barrier(__COUNTER__, vote) != 0)
-#define __syncthreads_and(vote) int(emulator::count_at_barrier(__COUNTER__, !(vote)) == 0)
-#define __syncwarp() emulator::warp_barrier(__COUNTER__, ~0u)
-#define __shfl_xor_sync(...) emulator::shuffled(__COUNTER__, __VA_ARGS__)
+#define __syncthreads() (void)emulator::count_at_barrier(false)
+#define __syncthreads_or(vote) int(emulator::count_at_barrier(vote) != 0)
+#define __syncthreads_and(vote) int(emulator::count_at_barrier(!(vote)) == 0)
+#define __syncwarp() emulator::warp_barrier(~0u)
+#define __shfl_xor_sync emulator::shuffled
 void __threadfence();
 
 unsigned long __cvta_generic_to_shared(const void *pointer);
@@ -75,10 +74,10 @@ typedef unsigned long size_t;
 extern "C" void *memcpy(void *, const void *, size_t) noexcept;
 
 // CUDA overloads the plain names for float, as C++ does.
-#define MATH(name, ...)                                                                            \
-    extern "C" double name(__VA_ARGS__(double)) noexcept;                                          \
-    extern "C" float name##f(__VA_ARGS__(float)) noexcept;                                         \
-    float name(__VA_ARGS__(float)) noexcept __asm__(#name "f");
+#define MATH(name, PARAMETERS)                                                                     \
+    extern "C" double name(PARAMETERS(double)) noexcept;                                           \
+    extern "C" float name##f(PARAMETERS(float)) noexcept;                                          \
+    float name(PARAMETERS(float)) noexcept __asm__(#name "f");
 #define ONE(T) T
 #define TWO(T) T, T
 #define THREE(T) T, T, T

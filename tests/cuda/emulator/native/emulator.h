@@ -6,9 +6,6 @@
 #include <stdint.h>
 #include <string.h>
 
-// The line of the kernel that called into the emulator.
-#define CALLER __builtin_return_address(0)
-
 namespace emulator {
 
 constexpr unsigned LANES = 32, MOST_THREADS = 1024, MOST_ARGUMENTS = 512;
@@ -33,6 +30,25 @@ struct Launch {
     Span arguments[MOST_ARGUMENTS];
 };
 
+// Where a thread is. Kernels are built without optimisation, so each call in their text is one
+// call.
+struct Place {
+    void *innermost, *in_kernel;
+    uintptr_t path; // A hash of all the calls between.
+};
+
+extern "C" char __executable_start[], etext[];
+
+inline Place here() {
+    Place place = {};
+    for (void **frame = (void **)__builtin_frame_address(0); frame[0]; frame = (void **)frame[0]) {
+        char *const pc = (char *)frame[1];
+        if (pc >= __executable_start && pc < etext) continue;
+        place = {place.innermost ?: pc, pc, 1000003 * place.path + (uintptr_t)pc};
+    }
+    return place;
+}
+
 // server.cpp
 extern Launch launch;
 void *reserve(size_t bytes, uintptr_t at = 0);
@@ -43,8 +59,8 @@ void print_line(const char *label, void *pc);
 // threads.cpp
 extern unsigned block, thread;
 void run_grid();
-// Wait for the other lanes. The last to come calls `execute`, which also identifies the instruction.
-void converge(void *pc, void (*execute)(), int site = 0);
+// Wait for the other lanes. The last to come calls `execute`.
+void converge(void (*execute)());
 
 // memory.cpp
 enum Use { READ, WRITE, COPY_TARGET, ATOMIC };
@@ -52,7 +68,7 @@ void map_memory(int device_file);
 void grow_device_memory(size_t bytes);
 void expose_arguments(bool exposed);
 void describe(uintptr_t address);
-void access(uintptr_t address, size_t bytes, Use use, void *pc);
+void access(uintptr_t address, size_t bytes, Use use);
 void require_alignment(uintptr_t address, size_t bytes);
 uintptr_t from_shared(ptx::address shared);
 
@@ -61,14 +77,14 @@ void abandon_copies();
 
 namespace races {
 void begin_launch(), begin_block(), pass_barrier(), pass_warp_barrier(), pass_atomic();
-void in_shared(uintptr_t address, size_t bytes, Use use, void *pc);
-void in_device(uintptr_t address, size_t bytes, Use use, void *pc);
+void in_shared(uintptr_t address, size_t bytes, Use use);
+void in_device(uintptr_t address, size_t bytes, Use use);
 void land_copy(uintptr_t address, size_t bytes);
 void judge_writes();
 } // namespace races
 
 namespace traffic {
-void record(uintptr_t address, size_t bytes, Use use, void *pc);
+void record(uintptr_t address, size_t bytes, Use use);
 void count_warp(), print();
 } // namespace traffic
 

@@ -15,14 +15,17 @@ switch_stacks:
     .endr
     ret
 
-// void call_kernel(void *kernel, const uintptr_t *arguments, size_t count), with an even count of at
-// least 6. A stack trace ends here.
+// void call_kernel(void *kernel, const uintptr_t *arguments, size_t count), with an even count of
+// at least 6. A stack trace ends here, and so does the chain of frame pointers.
     .globl call_kernel
 call_kernel:
     .cfi_startproc
     .cfi_undefined rip
     push rbp
-    mov rbp, rsp
+    push rbx
+    mov rbx, rsp
+    xor ebp, ebp
+    push rbp
     mov rax, rdi
 1:  push [rsi + 8 * rdx - 8]
     dec rdx
@@ -31,7 +34,9 @@ call_kernel:
     pop \register
     .endr
     call rax
-    leave
+    mov rsp, rbx
+    pop rbx
+    pop rbp
     ret
     .cfi_endproc
 

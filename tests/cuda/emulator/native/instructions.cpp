@@ -62,13 +62,15 @@ template <int M, int K, class A, class B, class Sum> struct Mma {
                 d[lane][i] = c[lane][i] + product[lane / 4 + 8 * (i / 2)][lane % 4 * 2 + i % 2];
     }
 
-    template <class Left, class Right, class Sums> static Sums run(Left left, Right right, Sums sums, void *pc) {
-        static_assert(sizeof left == sizeof *a && sizeof right == sizeof *b && sizeof sums == sizeof *c);
+    template <class Left, class Right, class Sums>
+    static Sums run(Left left, Right right, Sums sums) {
+        static_assert(sizeof left == sizeof *a && sizeof right == sizeof *b &&
+                      sizeof sums == sizeof *c);
         const unsigned lane = thread % LANES;
         memcpy(a[lane], &left, sizeof left);
         memcpy(b[lane], &right, sizeof right);
         memcpy(c[lane], &sums, sizeof sums);
-        converge(pc, execute);
+        converge(execute);
         return __builtin_bit_cast(Sums, d[lane]);
     }
 };
@@ -90,18 +92,18 @@ template <class Registers, bool TRANSPOSED> struct LoadMatrices {
             }
     }
 
-    static Registers run(address p, void *pc) {
+    static Registers run(address p) {
         // On sm_75 even the addresses that go unused must be valid.
         const uintptr_t row = from_shared(p);
         const unsigned lane = thread % LANES;
         require_alignment(row, ROW_BYTES);
         if (lane < 8 * COUNT) {
-            access(row, ROW_BYTES, READ, pc);
+            access(row, ROW_BYTES, READ);
             memcpy(rows[lane], (void *)row, ROW_BYTES);
         } else if (row - SHARED >= launch.shared_bytes) {
-            access(row, ROW_BYTES, READ, pc);
+            access(row, ROW_BYTES, READ);
         }
-        converge(pc, execute);
+        converge(execute);
         return __builtin_bit_cast(Registers, loaded[lane]);
     }
 };
@@ -117,7 +119,9 @@ h ptx::cvt_rn_bf16_f32(f a) {
 }
 
 // Ties go away from zero.
-r ptx::cvt_rna_tf32_f32(f a) { return (a != a ? 0x7fffffff : __float_as_uint(a) + 0x1000) & 0xffffe000; }
+r ptx::cvt_rna_tf32_f32(f a) {
+    return (a != a ? 0x7fffffff : __float_as_uint(a) + 0x1000) & 0xffffe000;
+}
 
 r ptx::dp4a_s32_s32(r a, r b, r c) { return dp4a<s8, s8>(a, b, c); }
 r ptx::dp4a_s32_u32(r a, r b, r c) { return dp4a<s8, u8>(a, b, c); }
@@ -126,7 +130,7 @@ r ptx::dp4a_u32_u32(r a, r b, r c) { return dp4a<u8, u8>(a, b, c); }
 
 #define LDMATRIX(suffix, Registers, transposed)                                                    \
     Registers ptx::ldmatrix_sync_aligned_m8n8_##suffix##_shared_b16(address p) {                   \
-        return LoadMatrices<Registers, transposed>::run(p, CALLER);                                \
+        return LoadMatrices<Registers, transposed>::run(p);                                        \
     }
 LDMATRIX(x2, r2, false)
 LDMATRIX(x4, r4, false)
@@ -134,8 +138,9 @@ LDMATRIX(x2_trans, r2, true)
 LDMATRIX(x4_trans, r4, true)
 
 #define MMA(M, K, sum, A, B, Left, Right, Sums)                                                    \
-    Sums ptx::mma_sync_aligned_m##M##n8k##K##_row_col_##sum##_##A##_##B##_##sum(Left a, Right b, Sums c) { \
-        return Mma<M, K, A, B, decltype(c.x)>::run(a, b, c, CALLER);                               \
+    Sums ptx::mma_sync_aligned_m##M##n8k##K##_row_col_##sum##_##A##_##B##_##sum(Left a, Right b,   \
+                                                                                Sums c) {          \
+        return Mma<M, K, A, B, decltype(c.x)>::run(a, b, c);                                       \
     }
 MMA(16, 8, f32, f16, f16, r2, r1, f4)
 MMA(16, 16, f32, f16, f16, r4, r2, f4)

@@ -14,7 +14,8 @@ void map_memory(int device_file) {
     __asan_poison_memory_region(reserve(SHARED_WINDOW_BYTES, SHARED_WINDOW), SHARED_WINDOW_BYTES);
     const int flags = MAP_SHARED | MAP_FIXED_NOREPLACE;
     for (uintptr_t view = DEVICE; on_device(view); view += VIEW_BYTES)
-        if (mmap((void *)view, VIEW_BYTES, PROT_READ | PROT_WRITE, flags, device_file, 0) == MAP_FAILED)
+        if (mmap((void *)view, VIEW_BYTES, PROT_READ | PROT_WRITE, flags, device_file, 0) ==
+            MAP_FAILED)
             fail("the emulator cannot map its device memory");
 }
 
@@ -37,11 +38,14 @@ void expose_arguments(bool exposed) {
 // Say where an address lies: in shared memory, or from the argument that is nearest to it.
 void describe(uintptr_t address) {
     if (address - SHARED_WINDOW < SHARED_WINDOW_BYTES) {
-        fprintf(stderr, "At byte %ld of shared memory, which has %u:\n", address - SHARED, launch.shared_bytes);
+        fprintf(stderr, "At byte %ld of shared memory, which has %u:\n", address - SHARED,
+                launch.shared_bytes);
     } else if (on_device(address)) {
         const auto distance = [=](Span span) {
             const uintptr_t end = span.address + span.bytes;
-            return address < span.address ? span.address - address : address < end ? 0 : address - end + 1;
+            return address < span.address ? span.address - address
+                   : address < end        ? 0
+                                          : address - end + 1;
         };
         const Span *nearest = launch.arguments;
         for (unsigned i = 1; i < launch.argument_count; i++)
@@ -60,26 +64,27 @@ static inline bool poisoned(uintptr_t address, size_t bytes) {
     return shadow[last / 8] && shadow[last / 8] <= int(last % 8);
 }
 
-[[gnu::noinline]] static void report(uintptr_t address, size_t bytes, Use use, void *pc) {
-    void *frame = __builtin_frame_address(0), *first = __asan_region_is_poisoned((void *)address, bytes);
+[[gnu::noinline]] static void report(uintptr_t address, size_t bytes, Use use) {
+    void *frame = __builtin_frame_address(0),
+         *first = __asan_region_is_poisoned((void *)address, bytes);
     describe(address);
-    __asan_report_error(pc, frame, frame, first, use != READ, bytes);
+    __asan_report_error(here().innermost, frame, frame, first, use != READ, bytes);
 }
 
-[[gnu::always_inline]] static inline void check(uintptr_t address, size_t bytes, Use use, void *pc) {
-    if (poisoned(address, bytes)) return report(address, bytes, use, pc);
+[[gnu::always_inline]] static inline void check(uintptr_t address, size_t bytes, Use use) {
+    if (poisoned(address, bytes)) return report(address, bytes, use);
     if (address - SHARED_WINDOW >= SHARED_WINDOW_BYTES && !on_device(address)) return; // A local.
     if (address >= DEVICE && address % VIEW_BYTES >= poisoned_bytes) {
         describe(address);
         fail("illegal address: %#lx is beyond all that was ever allocated", address);
     }
-    if (launch.profiled) traffic::record(address, bytes, use, pc);
-    if (address < DEVICE) races::in_shared(address, bytes, use, pc);
-    else races::in_device(address, bytes, use, pc);
+    if (launch.profiled) traffic::record(address, bytes, use);
+    if (address < DEVICE) races::in_shared(address, bytes, use);
+    else races::in_device(address, bytes, use);
 }
 
-void access(uintptr_t address, size_t bytes, Use use, void *pc) {
-    if (bytes) check(address, bytes, use, pc);
+void access(uintptr_t address, size_t bytes, Use use) {
+    if (bytes) check(address, bytes, use);
 }
 
 void require_alignment(uintptr_t address, size_t bytes) {
@@ -93,9 +98,9 @@ uintptr_t from_shared(ptx::address shared) {
     return SHARED_WINDOW + shared.at;
 }
 
-template <class T, class Change> static T atomically(T *address, void *pc, Change change) {
+template <class T, class Change> static T atomically(T *address, Change change) {
     require_alignment((uintptr_t)address, sizeof(T));
-    access((uintptr_t)address, sizeof(T), ATOMIC, pc);
+    access((uintptr_t)address, sizeof(T), ATOMIC);
     races::pass_atomic();
     const T old = *address;
     *address = change(old);
@@ -107,20 +112,28 @@ template <class T, class Change> static T atomically(T *address, void *pc, Chang
 using namespace emulator;
 
 #define HOOKS(bytes)                                                                               \
-    void __asan_load##bytes(void *at) { check((uintptr_t)at, bytes, READ, CALLER); }               \
-    void __asan_store##bytes(void *at) { check((uintptr_t)at, bytes, WRITE, CALLER); }
+    void __asan_load##bytes(void *at) { check((uintptr_t)at, bytes, READ); }                       \
+    void __asan_store##bytes(void *at) { check((uintptr_t)at, bytes, WRITE); }
 extern "C" {
-HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
-void __asan_loadN(void *at, long bytes) { access((uintptr_t)at, bytes, READ, CALLER); }
-void __asan_storeN(void *at, long bytes) { access((uintptr_t)at, bytes, WRITE, CALLER); }
+HOOKS(1)
+HOOKS(2)
+HOOKS(4)
+HOOKS(8)
+HOOKS(16)
+void __asan_loadN(void *at, long bytes) { access((uintptr_t)at, bytes, READ); }
+void __asan_storeN(void *at, long bytes) { access((uintptr_t)at, bytes, WRITE); }
 }
 
-unsigned long __cvta_generic_to_shared(const void *pointer) { return (uintptr_t)pointer - SHARED_WINDOW; }
+unsigned long __cvta_generic_to_shared(const void *pointer) {
+    const uintptr_t offset = (uintptr_t)pointer - SHARED_WINDOW;
+    if (offset >= SHARED_WINDOW_BYTES) fail("%p is not in shared memory", pointer);
+    return offset;
+}
 unsigned long __cvta_generic_to_global(const void *pointer) { return (uintptr_t)pointer; }
 
 #define DEFINE_ATOMIC(name, T, changed)                                                            \
     T name(T *address, T value) {                                                                  \
-        return atomically(address, CALLER, [=](T old) { return changed; });                        \
+        return atomically(address, [=](T old) { return changed; });                                \
     }
 DEFINE_ATOMIC(atomicAdd, int, old + value)
 DEFINE_ATOMIC(atomicAdd, unsigned, old + value)

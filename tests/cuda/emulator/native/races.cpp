@@ -21,7 +21,8 @@ Stamp stamp() { return {now, block * MOST_THREADS + thread}; }
 // One cell for each word, until a part of that word is used: then one for each of its bytes.
 template <class Cell, size_t BYTES> struct Shadow {
     static constexpr uint32_t SPLIT = ~0u;
-    Cell *words = (Cell *)reserve(BYTES / 4 * sizeof(Cell)), *parts = (Cell *)reserve(BYTES * sizeof(Cell));
+    Cell *words = (Cell *)reserve(BYTES / 4 * sizeof(Cell)),
+         *parts = (Cell *)reserve(BYTES * sizeof(Cell));
 
     template <class Visit> void each(uintptr_t address, size_t bytes, Visit visit) {
         for (size_t at = address, end = address + bytes; at < end;) {
@@ -95,12 +96,16 @@ struct Race {
     describe(race.address);
     print_line("This access is at", race.pc);
     if (race.rival_pc) print_line("The other access is at", race.rival_pc);
-    const unsigned other = race.rival.who % MOST_THREADS, other_block = race.rival.who / MOST_THREADS;
+    const unsigned other = race.rival.who % MOST_THREADS,
+                   other_block = race.rival.who / MOST_THREADS;
     if (race.rival.time == IN_FLIGHT)
-        fail("race: this thread %s the target of a cp.async that thread %u has not awaited", does, other);
+        fail("race: this thread %s the target of a cp.async that thread %u has not awaited", does,
+             other);
     if (other_block == block)
-        fail("race: this thread %s what thread %u %s, with no barrier between", does, other, race.rival_did);
-    fail("race: this thread %s what block (%u, %u) wrote, without fence, atomic, atomic and fence between",
+        fail("race: this thread %s what thread %u %s, with no barrier between", does, other,
+             race.rival_did);
+    fail("race: this thread %s what block (%u, %u) wrote, without fence, atomic, atomic and fence "
+         "between",
          does, other_block % launch.blocks_x, other_block / launch.blocks_x);
 }
 
@@ -121,7 +126,8 @@ void note_read(SharedCell &cell) {
     Stamp &latest = cell.reads[0], &spare = cell.reads[1];
     const Stamp read = stamp();
     const bool other_warp = latest.who / LANES != read.who / LANES;
-    const bool spare_is_better = spare.time >= barrier_passed && spare.who / LANES != read.who / LANES;
+    const bool spare_is_better =
+        spare.time >= barrier_passed && spare.who / LANES != read.who / LANES;
     if (other_warp || (latest.who != read.who && !spare_is_better)) spare = latest;
     latest = read;
 }
@@ -137,7 +143,8 @@ void judge_writes() {
     }
 }
 
-void in_shared(uintptr_t address, size_t bytes, Use use, void *pc) {
+void in_shared(uintptr_t address, size_t bytes, Use use) {
+    void *const pc = here().in_kernel;
     shared().each(address, bytes, [&](SharedCell &cell, size_t at, unsigned width) {
         if (!(use == ATOMIC && cell.atomic) && !ordered_in_block(cell.write))
             conflict({at, width, cell.write, "wrote", cell.written_at, pc}, use);
@@ -158,10 +165,11 @@ void land_copy(uintptr_t address, size_t bytes) {
     shared().each(address, bytes, [](SharedCell &cell, size_t, unsigned) { cell.write = stamp(); });
 }
 
-void in_device(uintptr_t address, size_t bytes, Use use, void *pc) {
+void in_device(uintptr_t address, size_t bytes, Use use) {
     if (use == READ && bytes < 4 && device().untouched(address)) return;
     device().each(address, bytes, [&](DeviceCell &cell, size_t at, unsigned width) {
-        if (!ordered_in_grid(cell.write)) conflict({at, width, cell.write, "wrote", nullptr, pc}, use);
+        if (!ordered_in_grid(cell.write))
+            conflict({at, width, cell.write, "wrote", nullptr, here().in_kernel}, use);
         if (use == WRITE) cell.write = stamp();
     });
 }

@@ -19,8 +19,7 @@ constexpr size_t STACK_BYTES = 1 << 19, PAGE = 4096;
 // Where threads wait for each other.
 struct Meeting {
     void (*execute)();
-    int site;
-    void *pc;
+    Place place;
     unsigned first, arrived;
 };
 
@@ -63,11 +62,13 @@ void resume(unsigned next) {
 void end_block();
 
 // Whether the caller is the last of `expected`.
-bool join(Meeting &meeting, unsigned expected, void (*execute)(), int site, void *pc) {
+bool join(Meeting &meeting, unsigned expected, void (*execute)()) {
+    const Place place = here();
     if (meeting.arrived == 0) {
-        meeting = {execute, site, pc, thread, 0};
-    } else if (meeting.execute != execute || meeting.site != site) {
-        if (meeting.execute != end_block) print_line("The other thread waits at", meeting.pc);
+        meeting = {execute, place, thread, 0};
+    } else if (meeting.execute != execute || meeting.place.path != place.path) {
+        if (meeting.execute != end_block)
+            print_line("The other thread waits at", meeting.place.in_kernel);
         fail("divergence: not all threads reach a barrier or warp-wide instruction: thread %u %s, "
              "and thread %u %s",
              meeting.first, meeting.execute == end_block ? "has returned" : "waits", thread,
@@ -78,15 +79,15 @@ bool join(Meeting &meeting, unsigned expected, void (*execute)(), int site, void
     return true;
 }
 
-bool join_warp(void (*execute)(), int site, void *pc) {
+bool join_warp(void (*execute)()) {
     races::judge_writes();
-    return join(of_warp, LANES, execute, site, pc);
+    return join(of_warp, LANES, execute);
 }
 
-void converge_block(void *pc, void (*execute)(), int site) {
-    if (!join_warp(execute, site, pc)) return resume(next_lane());
+void converge_block(void (*execute)()) {
+    if (!join_warp(execute)) return resume(next_lane());
     if (launch.profiled) traffic::count_warp();
-    if (join(of_block, launch.threads / LANES, execute, site, pc)) execute();
+    if (join(of_block, launch.threads / LANES, execute)) execute();
     resume(next_warp());
 }
 
@@ -99,9 +100,10 @@ void open_barrier() {
 void end_block() { switch_stacks(&suspended[thread], host); }
 
 void run_thread() {
-    call_kernel(launch.kernel, arguments, launch.argument_count < 6 ? 6 : launch.argument_count + 1 & ~1);
+    call_kernel(launch.kernel, arguments,
+                launch.argument_count < 6 ? 6 : launch.argument_count + 1 & ~1);
     abandon_copies();
-    converge_block(nullptr, end_block, 0);
+    converge_block(end_block);
 }
 
 void run_block() {
@@ -110,7 +112,7 @@ void run_block() {
     for (unsigned i = 0; i < launch.threads; i++) {
         // Stacks that all began alike would share a few sets of the cache.
         void **top = (void **)(stacks + (i + 1) * STACK_BYTES - i % LANES * 448);
-        top[-1] = nullptr;
+        memset(top - 8, 0, 8 * sizeof *top);
         top[-2] = (void *)run_thread;
         suspended[i] = top - 8; // Below the six registers that `switch_stacks` restores.
     }
@@ -127,7 +129,8 @@ void require_whole_warp(unsigned mask) {
 void run_grid() {
     if (!stacks) {
         stacks = (char *)reserve(MOST_THREADS * STACK_BYTES);
-        for (unsigned i = 0; i < MOST_THREADS; i++) mprotect(stacks + i * STACK_BYTES, PAGE, PROT_NONE);
+        for (unsigned i = 0; i < MOST_THREADS; i++)
+            mprotect(stacks + i * STACK_BYTES, PAGE, PROT_NONE);
     }
     memset(arguments, GARBAGE, sizeof arguments);
     for (unsigned i = 0; i < launch.argument_count; i++) arguments[i] = launch.arguments[i].address;
@@ -142,8 +145,8 @@ void run_grid() {
     free(blocks);
 }
 
-void converge(void *pc, void (*execute)(), int site) {
-    if (!join_warp(execute, site, pc)) return resume(next_lane());
+void converge(void (*execute)()) {
+    if (!join_warp(execute)) return resume(next_lane());
     if (launch.profiled) traffic::count_warp();
     execute();
     reorder_lanes();
@@ -154,23 +157,23 @@ Index block_index() { return {block % launch.blocks_x, block / launch.blocks_x, 
 Index block_size() { return {launch.threads, 1, 1}; }
 Index grid_size() { return {launch.blocks_x, launch.blocks_y, 1}; }
 
-int count_at_barrier(int site, bool vote) {
+int count_at_barrier(bool vote) {
     votes += vote;
-    converge_block(CALLER, open_barrier, site);
+    converge_block(open_barrier);
     return counted_votes;
 }
 
-void warp_barrier(int site, unsigned mask) {
+void warp_barrier(unsigned mask) {
     require_whole_warp(mask);
-    converge(CALLER, races::pass_warp_barrier, site);
+    converge(races::pass_warp_barrier);
 }
 
-unsigned long shuffle_xor(int site, unsigned mask, unsigned long bits, int lanes, int width) {
+unsigned long shuffle_xor(unsigned mask, unsigned long bits, int lanes, int width) {
     static unsigned long offered[LANES], settled[LANES];
     require_whole_warp(mask);
     const unsigned lane = thread % LANES, source = lane ^ lanes % LANES;
     offered[lane] = bits;
-    converge(CALLER, [] { __builtin_memcpy(settled, offered, sizeof offered); }, site);
+    converge([] { __builtin_memcpy(settled, offered, sizeof offered); });
     return settled[source <= (lane | (width - 1)) ? source : lane];
 }
 

@@ -1,7 +1,9 @@
-// Counts what a profiled launch asks of the memory system, so that layouts can be tuned without a GPU.
+// Counts what a profiled launch asks of the memory system, so that layouts can be tuned without a
+// GPU.
 //
 // Lanes run one after another here, so a warp's request is put together afterwards: from the nth
-// time that each lane ran one instruction since the warp last met. That is exact unless lanes diverge.
+// time that each lane ran one instruction since the warp last met. That is exact unless lanes
+// diverge.
 #include "emulator.h"
 
 #include <stdio.h>
@@ -13,7 +15,8 @@ namespace {
 constexpr unsigned BANKS = 32, WAVE_BYTES = 4 * BANKS, SECTOR_BYTES = 32;
 
 struct Access {
-    uintptr_t pc, address;
+    Place place;
+    uintptr_t address;
     unsigned bytes, lane, nth;
     Use use;
 };
@@ -22,7 +25,7 @@ size_t access_count;
 
 // For one instruction: the wavefronts or sectors that it took, and the fewest that its bytes allow.
 struct Total {
-    uintptr_t pc;
+    Place place;
     const char *kind;
     uint64_t requests, taken, fewest;
 } totals[1 << 14];
@@ -30,12 +33,14 @@ unsigned total_count;
 
 const char *kind(const Access &access) {
     static const char *kinds[][4] = {{"shared_load", "shared_store", "cp_async", "shared_atomic"},
- {"device_load", "device_store", nullptr, "device_atomic"}};
+                                     {"device_load", "device_store", nullptr, "device_atomic"}};
     return kinds[access.address >= DEVICE][access.use];
 }
 
 template <class T> int order(T a, T b) { return (a > b) - (a < b); }
-int by_instruction(const Access &a, const Access &b) { return order(a.pc, b.pc) ?: order(kind(a), kind(b)); }
+int by_instruction(const Access &a, const Access &b) {
+    return order(a.place.path, b.place.path) ?: order(kind(a), kind(b));
+}
 
 template <bool LANE_FIRST> int compare(const void *left, const void *right) {
     const Access &a = *(const Access *)left, &b = *(const Access *)right;
@@ -49,7 +54,8 @@ struct Units {
     unsigned count = 0;
 
     void add(const Access &access, unsigned bytes) {
-        for (uintptr_t unit = access.address / bytes; unit * bytes < access.address + access.bytes; unit++) {
+        for (uintptr_t unit = access.address / bytes; unit * bytes < access.address + access.bytes;
+             unit++) {
             unsigned i = 0;
             while (i < count && seen[i] != unit) i++;
             if (i == count && count < 1024) seen[count++] = unit;
@@ -62,7 +68,8 @@ void count_wavefronts(const Access *first, const Access *end, Total &total) {
     const unsigned lanes = first->bytes <= 4 ? LANES : first->bytes <= 8 ? LANES / 2 : LANES / 4;
     while (first < end) {
         Units words;
-        for (const unsigned part = first->lane / lanes; first < end && first->lane / lanes == part; first++)
+        for (const unsigned part = first->lane / lanes; first < end && first->lane / lanes == part;
+             first++)
             words.add(*first, 4);
         unsigned in_bank[BANKS] = {}, most = 0;
         for (unsigned i = 0; i < words.count; i++)
@@ -84,16 +91,18 @@ void count_sectors(const Access *first, const Access *end, Total &total) {
 
 Total &total_of(const Access &access) {
     for (unsigned i = 0; i < total_count; i++)
-        if (totals[i].pc == access.pc && totals[i].kind == kind(access)) return totals[i];
+        if (totals[i].place.path == access.place.path && totals[i].kind == kind(access))
+            return totals[i];
     if (total_count == sizeof totals / sizeof *totals) fail("too many instructions to profile");
-    return totals[total_count++] = {access.pc, kind(access)};
+    return totals[total_count++] = {access.place, kind(access)};
 }
 
 } // namespace
 
-void record(uintptr_t address, size_t bytes, Use use, void *pc) {
+void record(uintptr_t address, size_t bytes, Use use) {
     if (!accesses) accesses = (Access *)reserve(sizeof(Access) << 30);
-    accesses[access_count] = {(uintptr_t)pc, address, (unsigned)bytes, thread % LANES, (unsigned)access_count, use};
+    accesses[access_count] = {
+        here(), address, (unsigned)bytes, thread % LANES, (unsigned)access_count, use};
     access_count++;
 }
 
@@ -102,7 +111,9 @@ void count_warp() {
     if (!access_count) return;
     qsort(accesses, access_count, sizeof(Access), compare<true>);
     for (Access *at = accesses; at < end; at++)
-        at->nth = at > accesses && !by_instruction(at[-1], *at) && at[-1].lane == at->lane ? at[-1].nth + 1 : 0;
+        at->nth = at > accesses && !by_instruction(at[-1], *at) && at[-1].lane == at->lane
+                      ? at[-1].nth + 1
+                      : 0;
     qsort(accesses, access_count, sizeof(Access), compare<false>);
     for (Access *first = accesses, *past = first; first < end; first = past) {
         while (past < end && !by_instruction(*first, *past) && past->nth == first->nth) past++;
@@ -117,7 +128,7 @@ void print() {
     for (unsigned i = 0; i < total_count; i++) {
         const Total &total = totals[i];
         printf("%s %lu %lu %lu %s\t", total.kind, total.requests, total.taken, total.fewest,
-               locate((void *)total.pc));
+               locate(total.place.in_kernel));
     }
     total_count = 0;
     puts("");
