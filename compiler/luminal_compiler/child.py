@@ -16,13 +16,14 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from luminal.errors import CompileError
+from luminal_executors import DeviceLostError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class ChildDiedError(CompileError):
-    """The work crashed its process, or ran out of time."""
+    """The work crashed its process or its device, or ran out of time."""
 
 
 class Child:
@@ -47,6 +48,13 @@ class Child:
                 process.kill()  # Its answer would reach the next caller.
                 process.wait()
                 raise
+            if isinstance(outcome, DeviceLostError):  # Only a new process gets the device back.
+                process.kill()
+                process.wait()
+                raise ChildDiedError(
+                    f"The generated code failed on the device: {outcome} This is a bug in Luminal; "
+                    "please report it with the graph."
+                )
         if isinstance(outcome, Exception):
             raise outcome
         return outcome[0]

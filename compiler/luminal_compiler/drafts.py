@@ -1,57 +1,88 @@
 """Stages 1 to 4 for a whole program: its plans, each with the schedules that the estimate likes."""
 
-from functools import cache
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain
 
 from luminal.ir.node import Node
-from luminal_compiler.cpu.estimate import Estimator
-from luminal_compiler.lowering.partition import Reach
+from luminal_compiler.backend import Backend
+from luminal_compiler.lowering.partition import Reach, partition
 from luminal_compiler.lowering.plan import Plan
 from luminal_compiler.lowering.planner import Planner, size_names
-from luminal_compiler.options import Options
+from luminal_compiler.rewriting.egraph import RULES
 from luminal_compiler.rewriting.extract import EGraph, Extraction
 from luminal_compiler.rewriting.naming import name_axes
 from luminal_compiler.rewriting.simplify import simplify
 from luminal_compiler.terms import Sizes
 from luminal_compiler.tuning.buckets import choose_buckets
-from luminal_compiler.workshop import Scheduled, Workshop
+from luminal_compiler.tuning.space import Choice, Space
+from luminal_compiler.workshop import AnyWorkshop, Scheduled
 
 
 class Drafts:
-    def __init__(self, workshop: Workshop, options: Options, threads: int) -> None:
-        self._workshop, self._options, self._threads = workshop, options, threads
-        self.buckets = choose_buckets(workshop.program)
+    def __init__(
+        self, workshop: AnyWorkshop, backend: Backend, rules: tuple[str, ...] = RULES
+    ) -> None:
+        self._workshop, self._machine, self._rules = workshop, backend.machine, rules
+        self.buckets = choose_buckets(workshop.program, backend.loads)
         self._names = size_names(workshop.program)
         self._sizes = [
             {str(new): sizes[old.name] for old, new in self._names.items()}
             for sizes in self.buckets
         ]
-        self._extract = cache(self._cheapest)
+        self._extractions: dict[tuple[Node, ...], Extraction] = {}
 
     def partitions(self, alternatives: bool) -> list[list[Scheduled]]:
         """For each bucket, the default plan, and then any that cut it into other kernels."""
-        reaches = list(Reach)[: None if alternatives else 1]
-        found = []
-        for sizes in self._sizes:
-            distinct: dict[object, Plan] = {}
-            for plan in (self._plan(sizes, reach) for reach in reaches):
-                distinct.setdefault(tuple(plan.kernels), plan)
-            found.append([self._scheduled(plan) for plan in distinct.values()])
-        return found
+        started = [
+            {plan: self._start(plan) for plan in self._plans(sizes, alternatives)}
+            for sizes in self._sizes
+        ]
+        return [[self._settle(*draft) for draft in drafts.items()] for drafts in started]
 
-    def _cheapest(self, roots: tuple[Node, ...]) -> Extraction:
+    def _extract(self, roots: tuple[Node, ...]) -> Extraction:
         """One extraction serves every bucket, so that they all read the same weights."""
-        terms = name_axes(simplify(roots), self._names)
-        return EGraph(terms, self._options.rules).cheapest(self._sizes[-1])
+        if roots not in self._extractions:
+            terms = name_axes(simplify(roots), self._names)
+            self._extractions[roots] = EGraph(terms, self._rules).cheapest(self._sizes[-1])
+        return self._extractions[roots]
 
-    def _plan(self, sizes: Sizes, reach: Reach) -> Plan:
-        program, target = self._workshop.program, self._workshop.toolchain.target
-        return Planner(program, self._extract, sizes, reach, target.machine(self._threads)).plan()
+    def _plans(self, sizes: Sizes, alternatives: bool) -> Iterator[Plan]:
+        def plan(reach: Reach) -> Plan:
+            program = self._workshop.program
+            return Planner(program, self._extract, sizes, reach, self._machine).plan()
 
-    def _scheduled(self, plan: Plan) -> Scheduled:
-        """Each kernel goes to the C compiler at once, which works while the next is scheduled."""
-        workshop, choices = self._workshop, {}
+        yield plan(min(Reach))
+        distinct: dict[Hashable, Reach] = {}
+        for reach in Reach if alternatives else ():
+            distinct.setdefault(self._cuts(sizes, reach), reach)
+        yield from map(plan, [*distinct.values()][1:])
+
+    def _cuts(self, sizes: Sizes, reach: Reach) -> Hashable:
+        """What decides a plan's kernels, and costs far less to find than they do."""
+        return tuple(
+            (group.grid, *(stage.term for stage in group.stages))
+            for extraction in self._extractions.values()
+            for group in partition(extraction, sizes, self._machine, reach)
+        )
+
+    def _start(self, plan: Plan) -> dict[Space, Iterable[Choice]]:
+        """Each kernel goes to the toolchain at once, which works while the next is scheduled."""
+        workshop, rankings = self._workshop, dict[Space, Iterable[Choice]]()
         for kernel in plan.kernels:
             space = workshop.space(plan, kernel)
-            choices[kernel] = Estimator(space, self._threads).best()
-            workshop.toolchain.start([workshop.source(space, choices[kernel]).text])
-        return Scheduled(plan, choices)
+            best = next(others := workshop.estimator(space).ranked())
+            workshop.start([workshop.source(space, best).text])
+            rankings[space] = chain([best], others)
+        return rankings
+
+    def _settle(self, plan: Plan, rankings: dict[Space, Iterable[Choice]]) -> Scheduled:
+        return Scheduled(plan, {x.kernel: self._frugal(x, rankings[x]) for x in rankings})
+
+    def _frugal(self, space: Space, ranking: Iterable[Choice]) -> Choice:
+        """The first that spills no registers. If all do, a slow kernel is better than none."""
+        spills = {}
+        for choice in ranking:
+            spills[choice] = self._workshop.spills(space, choice)
+            if not spills[choice]:
+                break
+        return min(spills, key=spills.__getitem__)

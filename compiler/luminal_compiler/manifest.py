@@ -27,7 +27,7 @@ def signature(program: Program) -> dict[str, Any]:
             }
             for binding in program.bindings
         ],
-        "guards": [{"value": _size(x), "fault": fault} for x, fault in program.guards.items()],
+        "guards": [{"value": size(x), "fault": fault} for x, fault in program.guards.items()],
     }
 
 
@@ -42,19 +42,19 @@ def _ports(nodes: Mapping[str, Node]) -> list[dict[str, Any]]:
         {
             "name": name,
             "dtype": node.dtype.value,
-            "shape": [_size(size) for size in node.shape],
+            "shape": [*map(size, node.shape)],
             "shown": str(list(node.shape)),
         }
         for name, node in nodes.items()
     ]
 
 
-def _size(value: Dim) -> Size:
+def size(value: Dim) -> Size:
     if isinstance(value, int):
         return value
 
     def factor(x: Name | dims.Call) -> Size:
-        return x.name if isinstance(x, Name) else [x.op, *map(_size, x.operands)]
+        return x.name if isinstance(x, Name) else [x.op, *map(size, x.operands)]
 
     return [
         "+",

@@ -2,8 +2,10 @@
 
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 from threading import Event
@@ -12,20 +14,22 @@ import numpy as np
 
 from luminal.errors import CompileError
 from luminal.ir.program import Program
-from luminal_compiler.cpu import roofline
-from luminal_compiler.cpu.target import runnable
-from luminal_compiler.cpu.toolchain import Toolchain, find_compiler
+from luminal_compiler.backend import Backend
+from luminal_compiler.cpu.toolchain import find_compiler
+from luminal_compiler.cpu.workshop import cpu_backend
 from luminal_compiler.drafts import Drafts
 from luminal_compiler.options import VERSION, Lease, Options, Progress
 from luminal_compiler.precision.fast import Fast
 from luminal_compiler.reporting import report
 from luminal_compiler.reporting.collect import describe_plan
+from luminal_compiler.tuning import forecast
 from luminal_compiler.tuning.bench import Bench
 from luminal_compiler.tuning.cache import ScheduleCache
-from luminal_compiler.tuning.search import Search
+from luminal_compiler.tuning.search import Search, Tally
 from luminal_compiler.verify import Verifier
-from luminal_compiler.workshop import Manifest, Scheduled, Workshop
+from luminal_compiler.workshop import Manifest, Scheduled
 from luminal_executors import Artifact, host
+from luminal_executors.cuda import verification
 
 _WORTH_A_ROOFLINE_NS = 50_000
 
@@ -44,19 +48,33 @@ def compile_program(
     lease: Lease = nullcontext,
     stop: Event | None = None,
 ) -> Artifact:
-    """Write a verified artifact to `folder`, which must be new or empty. A failure leaves it so.
+    """Write an artifact to `folder`, which must be new or empty. A failure leaves it so.
 
+    It is verified here if this machine has its device, and otherwise when it is first loaded.
     Setting `stop`, or Ctrl-C, ends the search early with the best schedules so far.
     """
-    toolchain = Toolchain(runnable()[0], find_compiler())
+    backend = _backend(options)
     folder, tell = _empty(folder), progress or (lambda _: None)
     try:
-        compilation = _Compilation(program, folder, options, toolchain, tell, lease)
-        return compilation.finish(compilation.choose(stop or Event()))
+        compilation = _Compilation(program, folder, options, backend, tell, lease)
+        return compilation.finish(*compilation.choose(stop or Event()))
     except BaseException:
         for path in folder.iterdir():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         raise
+
+
+def _backend(options: Options) -> Backend:
+    return cpu_backend(options.threads or host.cores())
+
+
+@dataclass(frozen=True)
+class _Findings:
+    """What is known of the finished code. An error is None if it was not measured."""
+
+    kernel_ns: Iterable[Sequence[float]]
+    error: float | None = None
+    narrow_error: float | None = None
 
 
 class _Compilation:
@@ -65,78 +83,93 @@ class _Compilation:
         program: Program,
         folder: Path,
         options: Options,
-        toolchain: Toolchain,
+        backend: Backend,
         tell: Callable[[Progress], None],
         lease: Lease,
     ) -> None:
-        self.options, self.tell, self.started = options, tell, time.monotonic()
-        self.threads, self.fast = options.threads or host.cores(), None
+        self.options, self.backend, self.tell, self.lease = options, backend, tell, lease
+        self.started, self.fast, tf32 = time.monotonic(), None, False
         if options.precision == "fast":
             tell(Progress("choosing formats", 0.0))
-            self.fast = Fast(program, toolchain.target, options)
-        self.workshop = Workshop(self.fast.program if self.fast else program, folder, toolchain)
-        self.drafts = Drafts(self.workshop, options, self.threads)
-        device = f"{host.cpu_name()}, {toolchain.target.name}, {self.threads} threads, {VERSION}"
-        cache = ScheduleCache(options.cache, device) if options.cache else None
-        self.bench = Bench(self.workshop, self.threads, lease)
-        self.search = Search(self.bench, options, cache)
+            self.fast = Fast(program, backend, options.samples)
+            program, tf32 = self.fast.program, self.fast.tf32
+        self.workshop = backend.workshop(program, folder, tf32)
+        self.verifier = Verifier(program, tf32)
+        self.drafts = Drafts(self.workshop, backend, options.rules)
+        self.bench = Bench(self.workshop, backend.open, lease) if backend.open else None
 
-    def choose(self, stop: Event) -> list[Scheduled]:
+    def choose(self, stop: Event) -> tuple[list[Scheduled], Tally]:
         """A plan with its schedules for each bucket."""
-        budget, search = self.options.budget, self.search
+        options, budget = self.options, self.options.budget
         self.tell(Progress("rewriting", 0.0))
         partitions = self.drafts.partitions(alternatives=budget > 0)
         self.tell(Progress("building", 0.1 if budget else 0.4))
-        if not budget:
-            return [entrants[0] for entrants in partitions]
+        if not budget or self.bench is None:
+            return [forecast.likeliest(self.workshop, x) for x in partitions], Tally()
+        device = f"{self.backend.title}, {VERSION}"
+        cache = ScheduleCache(options.cache, device) if options.cache else None
+        search = Search(self.bench, options, cache)
 
         def go_on() -> bool:
             share = np.mean([course.history[-1][1] for course in search.courses])
-            detail = f"{search.trials} schedules tried, {1 / share:.2f}× the default's speed"
+            detail = f"{search.tally.trials} schedules tried, {1 / share:.2f}× the default's speed"
             self.tell(Progress("searching", 0.15 + 0.75 * min(search.elapsed / budget, 1), detail))
             return not stop.is_set()
 
         self.workshop.stock([draft.plan for entrants in partitions for draft in entrants])
-        return search.run(partitions, go_on)
+        with closing(self.bench):
+            return search.run(partitions, go_on), search.tally
 
-    def finish(self, model: list[Scheduled]) -> Artifact:
+    def finish(self, model: list[Scheduled], tally: Tally) -> Artifact:
         workshop, folder = self.workshop, self.workshop.folder
         workshop.stock([scheduled.plan for scheduled in model])
         manifest = workshop.build(model, folder)
-        self.tell(Progress("verifying", 0.9 if self.options.budget else 0.7))
-        verifier = Verifier(workshop.program, self.threads)
-        checked = self.fast is not None and self.fast.verifies
-        error = None if checked else verifier.check(folder, manifest, self.drafts.buckets)
-        record = self._report(model, manifest, error, verifier.tolerance)
-        (folder / report.FILE).write_text(record.model_dump_json())
-        (folder / "source").mkdir()
-        for name, text in workshop.files(model).items():
-            (folder / "source" / name).write_text(text)
+        stage = "verifying" if self.bench else "preparing trials"
+        self.tell(Progress(stage, 0.9 if self.options.budget else 0.7))
+        if self.bench:
+            findings = self._measure(self.bench, model, manifest)
+        else:
+            findings = _Findings(forecast.kernel_ns(workshop, x) for x in model)
+            manifest["trials"] = verification.store(folder, self._trials(len(model)))
+        (folder / report.FILE).write_text(self._report(model, tally, findings).model_dump_json())
         return Artifact.seal(folder, {**manifest, "compiler": VERSION})
 
-    def _report(
-        self, model: list[Scheduled], manifest: Manifest, error: float | None, tolerance: float
-    ) -> report.Report:
-        workshop, search, fast, peaks = self.workshop, self.search, self.fast, None
-        histories = chain((course.history for course in search.courses), repeat([]))
-        measured = zip(model, self.bench.profile(model, manifest), histories, strict=False)
-        plans = [describe_plan(workshop, *facts) for facts in measured]
+    def _measure(self, bench: Bench, model: list[Scheduled], manifest: Manifest) -> _Findings:
+        fast, compiled = self.fast, partial(bench.outputs, manifest)
+        return _Findings(
+            error=self.verifier.check(compiled, self.drafts.buckets) if self._interprets else None,
+            narrow_error=fast.check(compiled, len(model)) if fast else None,
+            kernel_ns=bench.profile(model, manifest),
+        )
+
+    def _trials(self, plans: int) -> list[list[verification.Trial]]:
+        trials = self.verifier.trials(self.drafts.buckets) if self._interprets else []
+        return trials + (self.fast.trials(plans) if self.fast else [])
+
+    @property
+    def _interprets(self) -> bool:
+        """Whether the code is held to the interpreter's results for the graph that was compiled."""
+        return self.fast is None or not self.fast.suffices
+
+    def _report(self, model: list[Scheduled], tally: Tally, findings: _Findings) -> report.Report:
+        measured, peaks = self.bench is not None, None
+        facts = zip(model, findings.kernel_ns, chain(tally.histories, repeat([])), strict=False)
+        plans = [describe_plan(self.workshop, *each, measured=measured) for each in facts]
         if max(plan.ns for plan in plans) > _WORTH_A_ROOFLINE_NS:
-            with self.bench.lease():
-                flops, nbytes = roofline.measure(workshop.toolchain, self.threads)
-            peaks = report.Roofline(flops_per_ns=flops, bytes_per_ns=nbytes)
+            with self.lease():
+                peaks = self.workshop.roofline()
         return report.Report(
-            cpu=host.cpu_name(),
-            target=workshop.toolchain.target.name,
-            threads=self.threads,
-            fast=fast.report(workshop.folder, manifest, self.threads, len(model)) if fast else None,
+            device=self.backend.title,
+            measured=measured,
+            fast=self.fast.report(findings.narrow_error) if self.fast else None,
             budget=self.options.budget,
             compile_seconds=time.monotonic() - self.started,
-            search_seconds=search.seconds,
-            trials=search.trials,
-            failed_trials=search.failures,
-            error=error,
-            tolerance=tolerance,
+            search_seconds=tally.seconds,
+            trials=tally.trials,
+            failed_trials=tally.failures,
+            spilled_trials=tally.spills,
+            error=findings.error,
+            tolerance=self.verifier.tolerance,
             roofline=peaks,
             plans=plans,
         )

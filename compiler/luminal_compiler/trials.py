@@ -1,14 +1,15 @@
 """Run generated code. These are called in the child process, so that a crash costs only that."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from luminal_executors import BadInputError, Model, shared_cpu
+from luminal_executors import BadInputError, Device
+from luminal_executors.devices import Model
 from luminal_executors.signature import Array
 
 Tensors: TypeAlias = Mapping[str, Array]
@@ -17,20 +18,27 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 200
 _HOPELESS = 3
 _SLOW_NS = 500_000_000
 
+_kept = ExitStack()
+"""A model of the last timing. While it is open, its weights need not be loaded again."""
+
 
 def outputs(
-    folder: Path, manifest: Mapping[str, Any], threads: int, plan: int, calls: Sequence[Tensors]
+    device: Callable[[], Device],
+    folder: Path,
+    manifest: Mapping[str, Any],
+    plan: int,
+    calls: Sequence[Tensors],
 ) -> list[dict[str, Array]] | None:
     """Those of some calls in a row to one plan. None if it refuses the inputs."""
-    with closing(Model(shared_cpu(threads), folder, manifest)) as model, suppress(BadInputError):
+    with closing(device().load_draft(folder, manifest)) as model, suppress(BadInputError):
         return [model.run(inputs, plan=plan).outputs for inputs in calls]
     return None
 
 
 def times(
+    device: Callable[[], Device],
     folder: Path,
     entrants: Sequence[tuple[Mapping[str, Any], int]],
-    threads: int,
     inputs: Tensors,
     kernels: int,
     seconds: float,
@@ -38,7 +46,8 @@ def times(
     """Nanoseconds by round, entrant and kernel. An entrant is a manifest and one of its plans.
 
     They take turns, so that noise meets them alike, and each kernel finds the caches as a real call
-    leaves them. One that takes three times as long as the best keeps its first result.
+    leaves them. One that takes three times as long as the best keeps its first result. Call
+    `release` after the last timing.
     """
 
     def timed(model: Model, plan: int) -> Array:
@@ -47,11 +56,13 @@ def times(
             model.run(inputs, plan=plan, kernel_ns=kernel_ns)
         return kernel_ns
 
+    (manifest, plan), *others = entrants
+    runs = [(device().load_draft(folder, manifest), plan)]
+    release()
+    _kept.callback(runs[0][0].close)
     with ExitStack() as stack:
-        runs = [
-            (stack.enter_context(closing(Model(shared_cpu(threads), folder, manifest))), plan)
-            for manifest, plan in entrants
-        ]
+        for manifest, plan in others:
+            runs.append((stack.enter_context(closing(device().load_draft(folder, manifest))), plan))
         cold = [timed(*run) for run in runs]
         limit = _HOPELESS * min(ns.sum() for ns in cold) + 10_000_000
         rounds: list[list[Array]] = []
@@ -61,3 +72,7 @@ def times(
             pairs = zip(runs, cold, strict=True)
             rounds.append([timed(*run) if ns.sum() <= limit else ns for run, ns in pairs])
         return np.array(rounds)
+
+
+def release() -> None:
+    _kept.close()

@@ -1,5 +1,6 @@
 """Constants: read them as arrays, and pack them in the order in which kernels will read them."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +36,11 @@ class Packed:
     @property
     def depth(self) -> Dim:
         return self.node.shape[self.order[-2]] if len(self.order) > 1 else 1
+
+    @property
+    def nbytes(self) -> int:
+        *outer, last = np.atleast_1d(self.node.arg.data.transpose(self.order)).shape
+        return math.prod([*outer, last + -last % (self.lanes or 1), self.node.dtype.itemsize])
 
     def offset(self, index: Sequence[Dim]) -> Dim:
         point = [(index[axis], self.node.shape[axis]) for axis in self.order]

@@ -7,6 +7,7 @@ from pathlib import Path
 from luminal.ir import interpreter
 from luminal_compiler.cpu.target import Target, runnable
 from luminal_compiler.cpu.toolchain import Toolchain, find_compiler
+from luminal_compiler.cpu.workshop import CpuWorkshop
 from luminal_compiler.lowering.partition import Reach
 from luminal_compiler.lowering.plan import Plan
 from luminal_compiler.lowering.planner import Planner, size_names
@@ -16,14 +17,16 @@ from luminal_compiler.rewriting.naming import name_axes
 from luminal_compiler.rewriting.simplify import simplify
 from luminal_compiler.tiles import Words
 from luminal_compiler.tuning.buckets import choose_buckets
-from luminal_compiler.workshop import Scheduled, Workshop
-from luminal_executors import Model, shared_cpu
+from luminal_compiler.workshop import Scheduled
+from luminal_executors import shared_cpu
 from tests.bounded import assert_close
 
 THREADS = 3
 NATIVE = runnable()[0]
 # The shape of AVX-512 code, with its narrow dot products, on any machine.
-WIDE = replace(NATIVE, name="16 lanes", lanes=16, registers=32, words=tuple(Words))
+WIDE = replace(
+    NATIVE, name="16 lanes", lanes=16, registers=32, words=tuple(x for x in Words if x != "f16")
+)
 TARGETS = (*runnable(), WIDE)
 
 
@@ -34,7 +37,7 @@ class Built:
     plan: Plan
 
     def load(self):
-        return Model(shared_cpu(THREADS), self.folder, self.manifest)
+        return shared_cpu(THREADS).load_draft(self.folder, self.manifest)
 
 
 def plan(program, *, target=NATIVE, rules=RULES, reach=Reach.BETWEEN_WEIGHTS, extraction=None):
@@ -64,7 +67,9 @@ def build(
     rng = random.Random(seed)
     planned = plan(program, target=target, **{"reach": rng.choice(list(Reach)), **planning})
     folder.mkdir(exist_ok=True)
-    workshop = Workshop(program, folder, Toolchain(target, command or find_compiler(), flags))
+    workshop = CpuWorkshop(
+        program, folder, Toolchain(target, command or find_compiler(), flags), THREADS
+    )
     workshop.stock([planned])
     choices = {}
     for kernel in planned.kernels:

@@ -9,7 +9,7 @@ from luminal.errors import InputError
 from luminal.ir import interpreter
 from luminal_compiler import explain
 from luminal_compiler.lowering.partition import Reach
-from luminal_compiler.precision.choice import LIMIT, choose_formats
+from luminal_compiler.precision.choice import choose_formats
 from luminal_compiler.tiles import Words
 from tests.compiler import graphs
 from tests.compiler.building import NATIVE, WIDE, assert_matches_interpreter, build
@@ -57,7 +57,7 @@ def test_a_narrow_contraction_runs_on_words_and_gives_its_graphs_results(
         step.reduce.words for k in built.plan.kernels for step in k.steps if step.reduce
     }
     assert relative(outputs, interpreter.run(fast, inputs)) < 2e-4
-    assert 1e-5 < relative(outputs, interpreter.run(program, inputs)) < LIMIT
+    assert 1e-5 < relative(outputs, interpreter.run(program, inputs)) < 0.02
 
 
 def test_an_outlier_in_the_samples_keeps_a_contraction_out_of_int8():

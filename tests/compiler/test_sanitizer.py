@@ -21,9 +21,9 @@ from tests.random_graphs import random_inputs, random_program
 SANITIZED = {"command": ("gcc",), "flags": ("-fsanitize=address", "-O1")}
 RUN = f"""
 import pickle, sys
-from luminal_executors import Model, shared_cpu
+from luminal_executors import shared_cpu
 folder, manifest, calls = pickle.load(sys.stdin.buffer)
-model = Model(shared_cpu({THREADS}), folder, manifest)
+model = shared_cpu({THREADS}).load_draft(folder, manifest)
 exact = [{{name: x.copy() for name, x in inputs.items()}} for inputs in calls]
 pickle.dump([model.run(inputs).outputs for inputs in exact], sys.stdout.buffer)
 """

@@ -41,7 +41,7 @@ def tuned_against_a_made_up_machine(seed, blind):
         taste = sum(knob[option] for knob, option in zip(tastes, choice, strict=True))
         return estimator.estimate(choice).cycles * math.exp(taste)
 
-    tuner = Tuner(space, 2, estimator.best(), correction)
+    tuner = Tuner(estimator, estimator.best(), correction)
     for _ in range(8):
         correction.fit()
         tuner.record({x: time(x) / time(tuner.best) for x in tuner.propose(2, rng, blind)})
@@ -59,8 +59,8 @@ def test_the_tree_search_beats_the_default_and_random_search_at_equal_trials():
 
 def test_one_lucky_measurement_does_not_replace_the_best_schedule():
     planned = plan(PROGRAM)
-    space, correction = Space(planned.kernels[0], planned.sizes, NATIVE), Correction()
-    tuner, rng = Tuner(space, 2, Estimator(space, 2).best(), correction), random.Random(0)
+    estimator = Estimator(Space(planned.kernels[0], planned.sizes, NATIVE), 2)
+    tuner, rng = Tuner(estimator, estimator.best(), Correction()), random.Random(0)
     (lucky,) = tuner.propose(1, rng, blind=True)
     tuner.record({lucky: 0.8})
     assert tuner.propose(1, rng, blind=True) == [lucky]

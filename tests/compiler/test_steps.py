@@ -11,7 +11,7 @@ from luminal.ir import caches, dims, interpreter
 from luminal.ir.samples import trial_step
 from luminal_compiler import Options, compile_program, explain
 from luminal_compiler.lowering.plan import Move
-from luminal_compiler.precision.choice import DIVERGENCE_LIMIT, choose_formats
+from luminal_compiler.precision.choice import choose_formats
 from luminal_compiler.reference import interpret
 from luminal_compiler.tiles import Words
 from luminal_executors import shared_cpu
@@ -147,7 +147,7 @@ def test_a_fast_decoder_keeps_its_stated_divergence_with_half_the_cache(tmp_path
     assert artifact.nbytes < 5e6
     cached = sum(state["bytes"] for state in artifact.manifest["states"])
     assert cached == 100_000 * caches.page_bytes(program) // (2 if NATIVE.words else 1)
-    assert explain(tmp_path).report.fast.error < DIVERGENCE_LIMIT / 100
+    assert explain(tmp_path).report.fast.error < 0.001
 
 
 @pytest.mark.parametrize("kind", ["float32", "q5"])

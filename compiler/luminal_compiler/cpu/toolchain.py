@@ -7,14 +7,14 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 from luminal.errors import CompileError
+from luminal_compiler import jobs
 from luminal_compiler.cpu.target import Target
-from luminal_executors import host
 
 RUNTIME = Path(__file__).with_name("runtime")
 
@@ -25,9 +25,6 @@ _FLAGS = (
     "-fno-tree-vectorize",
 )
 _SECONDS = 300
-_REMEMBERED = 2048
-
-_jobs: dict[tuple[object, ...], Future[bytes]] = {}
 
 
 def find_compiler() -> tuple[str, ...]:
@@ -56,8 +53,8 @@ class Toolchain:
 
     def library(self, folder: Path, stem: str, sources: Sequence[str]) -> str:
         """Build a shared library in `folder`. Returns its name, which depends on its content."""
-        jobs = self.start(sources)
-        files = {f"{n}.o": jobs[text].result() for n, text in enumerate(dict.fromkeys(sources))}
+        objects = self.start(sources)
+        files = {f"{n}.o": objects[text].result() for n, text in enumerate(dict.fromkeys(sources))}
         data = self._job(files, "-shared", *files, "-lm", "-pthread").result()
         name = f"{stem}-{hashlib.sha256(data).hexdigest()[:16]}.so"
         if not (folder / name).exists():
@@ -66,12 +63,7 @@ class Toolchain:
 
     def _job(self, files: dict[str, bytes], *arguments: str) -> Future[bytes]:
         key = (self, arguments, *(hashlib.sha256(data).digest() for data in files.values()))
-        job = _jobs.get(key)
-        if job is None or (job.done() and job.exception()):
-            if len(_jobs) >= _REMEMBERED:
-                _jobs.clear()
-            job = _jobs[key] = _workers(os.getpid()).submit(self._run, files, arguments)
-        return job
+        return jobs.once(key, partial(self._run, files, arguments))
 
     def _run(self, files: dict[str, bytes], arguments: Sequence[str]) -> bytes:
         target = (*self.target.flags, f"-DLANES={self.target.lanes}", f"-I{RUNTIME}")
@@ -92,9 +84,3 @@ class Toolchain:
                     f"{done.stderr.decode(errors='replace')[:2000]}"
                 )
             return Path(folder, "result").read_bytes()
-
-
-@cache
-def _workers(process: int) -> ThreadPoolExecutor:
-    """By process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(host.cores(), "c-compiler")

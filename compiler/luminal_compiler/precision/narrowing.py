@@ -16,8 +16,9 @@ import numpy as np
 from luminal.ir import dims, elements, interpreter
 from luminal.ir import primitives as p
 from luminal.ir.dtypes import DType
-from luminal.ir.node import Node, intern
+from luminal.ir.node import Node, intern, toposort
 from luminal.ir.ops import VIEWS, Op
+from luminal.ir.program import Program
 from luminal_compiler.rewriting import indexing
 from luminal_compiler.rewriting.blocks import BlockProduct
 from luminal_compiler.terms import new_axis
@@ -25,6 +26,7 @@ from luminal_compiler.tiles import Words
 
 _LEAST_DEPTH, _LEAST_COLUMNS = 32, 16
 _TINY = 1e-30
+_HALVES = {Words.BF16: DType.BFLOAT16, Words.F16: DType.FLOAT16}
 
 
 @dataclass(frozen=True)
@@ -94,10 +96,10 @@ class Contraction:
     def narrowed(self, words: Words) -> Node:
         base = self.weight.base
         (data,) = interpreter.evaluate([base.sources[0] if base.op is Op.CAST else base], {}, {})
-        if words is Words.BF16:
-            stored = base.op is Op.CAST and base.sources[0].dtype is DType.BFLOAT16
-            half = base.sources[0] if stored else p.constant(elements.convert(data, DType.BFLOAT16))
-            return self._sum(p.cast(self.x.base, DType.BFLOAT16), half, DType.FLOAT32)
+        if dtype := _HALVES.get(words):
+            stored = base.op is Op.CAST and base.sources[0].dtype is dtype
+            half = base.sources[0] if stored else p.constant(elements.convert(data, dtype))
+            return self._sum(p.cast(self.x.base, dtype), half, DType.FLOAT32)
         data = elements.convert(data, DType.FLOAT32)
         # With this many levels, no sum can overflow 32 bits.
         levels = 127 if words is Words.INT8 else math.isqrt((2**31 - 1) // self.depth)
@@ -122,18 +124,19 @@ class Contraction:
         return p.reduce(Op.SUM_REDUCE, p.elementwise(Op.MUL, *sides), self.axes)
 
 
-def in_bytes(product: BlockProduct, words: Collection[Words]) -> Node | None:
-    """`product` with each block of its input rounded to int8, if any of `words` can take that."""
-    codes, zero = product.codes, product.zero
+def takes_bytes(product: BlockProduct, words: Collection[Words]) -> bool:
+    """Whether any of `words` can multiply its codes by an input in int8."""
     if product.has_fields:
-        if Words.INT8 not in words and Words.INT7 not in words:
-            return None
-    elif codes.op is not Op.CONSTANT or codes.dtype is not DType.INT8:
-        return None
-    elif Words.INT8 in words:  # The instruction takes these unsigned.
+        return Words.INT8 in words or Words.INT7 in words
+    plain = product.codes.op is Op.CONSTANT and product.codes.dtype is DType.INT8
+    return plain and (Words.INT8 in words or Words.SIGNED in words)
+
+
+def in_bytes(product: BlockProduct, words: Collection[Words]) -> Node:
+    """`product` with each block of its input rounded to int8."""
+    codes, zero = product.codes, product.zero
+    if not product.has_fields and Words.INT8 in words:  # The instruction takes these unsigned.
         codes, zero = p.with_number(Op.XOR, p.cast(codes, DType.UINT8), 128), 128
-    elif Words.SIGNED not in words:
-        return None
     rounded, steps = _quantised(product.x, (2,), 127)
     x = p.cast(p.cast(p.with_number(Op.MAX, rounded, -127), DType.INT8), DType.INT32)
     partial, sums = (
@@ -145,6 +148,39 @@ def in_bytes(product: BlockProduct, words: Collection[Words]) -> Node | None:
             Op.ADD, partial, product.each_row(p.with_number(Op.MUL, sums, -zero))
         )
     return product.total(p.cast(partial, DType.FLOAT32), p.cast(sums, DType.FLOAT32), steps)
+
+
+def float32_dots(program: Program) -> int:
+    return sum(bool(_float32_sides(node)) for node in toposort(program.roots))
+
+
+def in_tf32(program: Program) -> Program:
+    """What tf32 would make of its float32 dots, spelled so that the interpreter can judge it."""
+
+    def rounded(x: Node) -> Node:
+        """To 11 bits, by Veltkamp's splitting."""
+        spread = p.with_number(Op.MUL, x, 2**13 + 1)
+        lost = p.elementwise(Op.ADD, x, p.with_number(Op.MUL, spread, -1))
+        return p.elementwise(Op.ADD, spread, lost)
+
+    def narrowed(_: Node, node: Node) -> Node:
+        sides = [side.over(rounded(side.base)) for side in _float32_sides(node)]
+        return p.reduce(Op.SUM_REDUCE, p.elementwise(Op.MUL, *sides), node.arg) if sides else node
+
+    return program.rewritten(narrowed)
+
+
+def _float32_sides(node: Node) -> list[_Operand]:
+    """Those of a dot that reuses both, unless they were in 16 bits already."""
+    if node.op is not Op.SUM_REDUCE or node.dtype is not DType.FLOAT32:
+        return []
+    (product,) = node.sources
+    sides = [_Operand.of(side, whole=False) for side in product.sources]
+    if product.op is not Op.MUL or not all(side.views for side in sides):
+        return []
+    bases = (_Operand.of(side, whole=True).base for side in product.sources)
+    halves = all(x.op is Op.CAST and x.sources[0].dtype in _HALVES.values() for x in bases)
+    return [] if halves else sides
 
 
 def _quantised(x: Node, axes: tuple[int, ...], levels: int) -> tuple[Node, Node]:

@@ -8,17 +8,20 @@ from luminal_compiler.lowering.plan import Launch
 from luminal_compiler.reporting.report import KernelReport, PlanReport
 from luminal_compiler.terms import Axis, Sizes, volume
 from luminal_compiler.tiles import Kernel, Kind, Step, Words
-from luminal_compiler.workshop import Scheduled, Workshop
+from luminal_compiler.workshop import SOURCES, AnyWorkshop, Scheduled
 
 _PLAIN = frozenset({Op.ADD, Op.MUL, Op.CAST, Op.LESS_THAN, Op.EQUAL, Op.AND, Op.OR, Op.XOR})
+_PAIRS = (Words.BF16, Words.F16, Words.INT16)
 _VERBS = {Op.ADD: "sum", Op.MAX: "max", Op.MUL: "product"}
 
 
 def describe_plan(
-    workshop: Workshop,
+    workshop: AnyWorkshop,
     scheduled: Scheduled,
     kernel_ns: Sequence[float],
     history: list[tuple[float, float]],
+    *,
+    measured: bool,
 ) -> PlanReport:
     plan, launches, first = scheduled.plan, Counter[Kernel](), dict[Kernel, Launch]()
     for launch, times in plan.launches():
@@ -27,16 +30,19 @@ def describe_plan(
     kernels = []
     for kernel, ns in zip(plan.kernels, kernel_ns, strict=True):
         space, choice = workshop.space(plan, kernel), scheduled.choices[kernel]
+        source = workshop.source(space, choice)
         tiles = {f"tile {axis}": str(n) for axis, n in space.schedule(choice).tiles.items()}
         report = KernelReport(
             title=_title(kernel, plan.sizes),
-            source=f"source/{workshop.source(space, choice).name}.c",
+            source=f"{SOURCES}/{source.name}{workshop.suffix}",
             launches=launches[kernel],
-            ns=ns,
+            ns=ns if measured else None,
+            estimated_ns=None if measured else ns,
             flops=launches[kernel] * sum(_flops(step, plan.sizes) for step in kernel.steps),
             nbytes=launches[kernel] * first[kernel].nbytes,
             rules=list(first[kernel].rules),
             schedule=space.describe(choice) | tiles,
+            resources=workshop.resources(source),
         )
         kernels.append(report)
     names = (binding.name.name for binding in workshop.program.bindings)
@@ -75,5 +81,5 @@ def _flops(step: Step, sizes: Sizes) -> int:
     """Those of its reduction as written: bounds may skip some."""
     if (reduce := step.innermost) is None:
         return 0
-    in_a_word = 1 if reduce.words is None else 2 if reduce.words in (Words.BF16, Words.INT16) else 4
+    in_a_word = 1 if reduce.words is None else 2 if reduce.words in _PAIRS else 4
     return len(reduce.operands) * in_a_word * volume((*step.axes, *step.depth), sizes)

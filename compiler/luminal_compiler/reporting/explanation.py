@@ -16,7 +16,7 @@ from luminal_compiler.reporting.report import FILE, PlanReport, Report
 class Explanation:
     report: Report
     sources: Mapping[str, str]
-    """The C of each kernel, by the path that the report gives."""
+    """The code of each kernel, by the path that the report gives."""
 
     def json(self) -> dict[str, Any]:
         return self.report.model_dump()
@@ -32,12 +32,13 @@ class Explanation:
         return "\n".join(lines)
 
     def _plan(self, plan: PlanReport) -> Iterator[str]:
-        yield wording.heading(plan)
+        yield wording.heading(plan, self.report)
         if curve := wording.sparkline(plan):
             yield f"Best time over the search: {curve}"
         yield f"{'time':>9} {'share':>5} {'runs':>5} {'roofline':>14}  kernel"
-        for kernel in sorted(plan.kernels, key=lambda kernel: -kernel.ns):
-            time, share = wording.duration(kernel.ns), kernel.ns / max(plan.ns, 1)
+        for kernel in sorted(plan.kernels, key=lambda kernel: -kernel.likely_ns):
+            time = wording.time(kernel.likely_ns, self.report)
+            share = kernel.likely_ns / max(plan.ns, 1)
             roofline = wording.roofline(kernel, self.report.roofline)
             yield f"{time:>9} {share:>5.0%} {kernel.launches:>5} {roofline:>14}  {kernel.title}"
             for label, detail in (*wording.details(kernel), ("source", kernel.source)):

@@ -5,17 +5,37 @@ from pydantic import BaseModel
 FILE = "report.json"
 
 
+class Resources(BaseModel):
+    """What a GPU kernel takes, as ptxas reports it and as it is launched."""
+
+    threads: int
+    shared_bytes: int
+    """This and `threads` are for a block, and the rest for a thread."""
+    registers: int
+    stack_bytes: int
+    spilled_bytes: int
+    tensor_cores: str | None
+    """The format that it multiplies in there, if it does."""
+
+
 class KernelReport(BaseModel):
     title: str
     source: str
-    """Its C, as a path within the artifact."""
+    """Its code, as a path within the artifact."""
     launches: int
     """The figures below are for all its launches in one call."""
-    ns: float
+    ns: float | None
+    estimated_ns: float | None
+    """It has one of these two: the estimate only where nothing could be measured."""
     flops: int
     nbytes: int
     rules: list[str]
     schedule: dict[str, str]
+    resources: Resources | None
+
+    @property
+    def likely_ns(self) -> float:
+        return self.ns or self.estimated_ns or 0
 
 
 class PlanReport(BaseModel):
@@ -27,14 +47,19 @@ class PlanReport(BaseModel):
 
     @property
     def ns(self) -> float:
-        return sum(kernel.ns for kernel in self.kernels)
+        """Measured, or else estimated."""
+        return sum(kernel.likely_ns for kernel in self.kernels)
 
 
 class Roofline(BaseModel):
-    """What the device was measured to do at most, on all the threads."""
+    """What the device can do at most. A CPU's rates are measured, on all the threads."""
 
     flops_per_ns: float
     bytes_per_ns: float
+    measured: bool = True
+    """If not, they are the maker's own."""
+    tensor_flops_per_ns: dict[str, float] = {}
+    """On tensor cores, by format."""
 
 
 class FastReport(BaseModel):
@@ -43,22 +68,24 @@ class FastReport(BaseModel):
     formats: dict[str, int]
     """The number of contractions in each, or of caches."""
     measure: str
-    error: float
+    error: float | None
     limit: float
     note: str
     """Which inputs the error was measured on, or else why nothing changed."""
 
 
 class Report(BaseModel):
-    cpu: str
-    target: str
-    threads: int
+    device: str
+    measured: bool
+    """Whether the code has run on its device. If not, its executor verifies it first."""
     fast: FastReport | None
     budget: float
     compile_seconds: float
     search_seconds: float
     trials: int
     failed_trials: int
+    spilled_trials: int
+    """Those that ran out of registers, and so were not timed."""
     error: float | None
     """Against the reference interpreter, as a share of an output's largest magnitude."""
     tolerance: float

@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator
 
-from luminal_compiler.reporting.report import KernelReport, PlanReport, Report, Roofline
+from luminal_compiler.reporting.report import (
+    FastReport,
+    KernelReport,
+    PlanReport,
+    Report,
+    Resources,
+    Roofline,
+)
 
 _BARS = "▁▂▃▄▅▆▇█"
 _COLUMNS = 24
@@ -15,44 +22,83 @@ def duration(ns: float) -> str:
     return f"{ns / 1e3:.3g} µs"
 
 
+def time(ns: float, report: Report) -> str:
+    """An estimate is marked as one wherever it stands."""
+    return duration(ns) if report.measured else f"~{duration(float(f'{ns:.2g}'))}"
+
+
 def facts(report: Report) -> Iterator[tuple[str, str]]:
-    yield "Device", f"{report.cpu}, {report.target}, {report.threads} threads"
-    if peak := report.roofline:
-        rates = f"{peak.flops_per_ns:.0f} GFLOP/s in float32, {peak.bytes_per_ns:.0f} GB/s"
-        yield "Roofline", f"{rates}; caches, skipped masks, narrow formats or noise can beat it"
-    search = f"{report.trials} schedules timed in {report.search_seconds:.0f} s"
-    failed = f", of which {report.failed_trials} crashed or hung" if report.failed_trials else ""
-    yield "Search", search + failed if report.budget else "none: the cost model's schedules"
-    if (error := report.error) is not None:
+    yield "Device", report.device
+    if not report.measured:
+        yield "Times", "not measured: that device was not at hand. Those with ~ are estimates"
+    if report.roofline:
+        yield "Roofline", _rates(report.roofline)
+    yield "Search", _search(report)
+    if not report.measured:
+        yield "Error", "not measured yet: it is checked on the device before it first serves"
+    elif (error := report.error) is not None:
         yield "Error", f"{error:.1e} of the outputs' range, against the reference interpreter"
     elif report.fast is None or not report.fast.formats:
         yield "Error", "not measured: the graph refused every made-up input"
-    if (fast := report.fast) is None:
-        yield "Precision", "exact"
-    elif not fast.formats:
-        yield "Precision", f"fast, but all stayed exact: {fast.note}"
-    else:
-        used = ", ".join(f"{count} × {name}" for name, count in fast.formats.items())
-        limit = f"{fast.measure} {fast.error:.1e} on {fast.note}, where {fast.limit:g} is allowed"
-        yield "Precision", f"fast: {used}; {limit}"
+    yield "Precision", _precision(report.fast) if report.fast else "exact"
 
 
-def heading(plan: PlanReport) -> str:
+def _rates(peak: Roofline) -> str:
+    if peak.measured:
+        rates = f"{peak.flops_per_ns:.0f} GFLOP/s in float32, {peak.bytes_per_ns:.0f} GB/s"
+        return f"{rates}; caches, skipped masks, narrow formats or noise can beat it"
+    formats = {"float32": peak.flops_per_ns, **peak.tensor_flops_per_ns}
+    rates = ", ".join(f"{rate / 1e3:.0f} in {name}" for name, rate in formats.items())
+    return f"the maker's figures: {peak.bytes_per_ns:.0f} GB/s; TFLOP/s: {rates}"
+
+
+def _search(report: Report) -> str:
+    if not report.budget or not report.measured:
+        return "none: the cost model's schedules"
+    failed = f", of which {report.failed_trials} crashed or hung" if report.failed_trials else ""
+    spilled = f"; {report.spilled_trials} more spilled registers" if report.spilled_trials else ""
+    return f"{report.trials} schedules timed in {report.search_seconds:.0f} s{failed}{spilled}"
+
+
+def _precision(fast: FastReport) -> str:
+    if not fast.formats:
+        return f"fast, but all stayed exact: {fast.note}"
+    used = ", ".join(f"{count} × {name}" for name, count in fast.formats.items())
+    error = "to be checked" if fast.error is None else f"{fast.error:.1e}"
+    return f"fast: {used}; {fast.measure} {error} on {fast.note}, where {fast.limit:g} is allowed"
+
+
+def heading(plan: PlanReport, report: Report) -> str:
     sizes = ", ".join(f"{name} = {size}" for name, size in plan.sizes.items()) or "Fixed sizes"
     gain = f", {1 / plan.history[-1][1]:.2f}× the default's speed" if plan.history else ""
-    return f"{sizes}: {duration(plan.ns)}{gain}; tiles fused {plan.partition}"
+    doubt = "" if report.measured else " (estimated)"
+    return f"{sizes}: {time(plan.ns, report)}{doubt}{gain}; tiles fused {plan.partition}"
 
 
 def details(kernel: KernelReport) -> Iterator[tuple[str, str]]:
     yield "rules", ", ".join(kernel.rules) or "none"
     yield "schedule", ", ".join(f"{knob} {option}" for knob, option in kernel.schedule.items())
+    if kernel.resources:
+        yield "uses", ", ".join(_uses(kernel.resources))
+
+
+def _uses(used: Resources) -> Iterator[str]:
+    yield f"{used.threads} threads of {used.registers} registers"
+    yield f"{used.shared_bytes / 1024:.3g} KiB of shared memory"
+    yield f"{used.spilled_bytes} bytes spilled" if used.spilled_bytes else "no spills"
+    if used.stack_bytes:
+        yield f"{used.stack_bytes} bytes of stack"
+    if used.tensor_cores:
+        yield f"tensor cores in {used.tensor_cores}"
 
 
 def roofline(kernel: KernelReport, peak: Roofline | None) -> str:
-    """The least time that the device's peak rates allow, as a share of the time taken."""
+    """The least time that the device's peak rates allow, as a share of the time measured."""
     if peak is None or not kernel.ns:
         return "–"
-    compute, memory = kernel.flops / peak.flops_per_ns, kernel.nbytes / peak.bytes_per_ns
+    cores = kernel.resources.tensor_cores if kernel.resources else None
+    compute = kernel.flops / (peak.tensor_flops_per_ns[cores] if cores else peak.flops_per_ns)
+    memory = kernel.nbytes / peak.bytes_per_ns
     return f"{max(compute, memory) / kernel.ns:.0%} {'compute' if compute >= memory else 'memory'}"
 
 

@@ -1,7 +1,8 @@
-"""Time variants of a model against each other, on the device that it is being compiled for."""
+"""Run variants of a model, and time them against each other, on the device that it is for."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -14,16 +15,19 @@ from luminal_compiler import trials
 from luminal_compiler.child import CHILD
 from luminal_compiler.lowering.plan import Plan
 from luminal_compiler.options import Lease
-from luminal_compiler.workshop import Manifest, Scheduled, Workshop
+from luminal_compiler.trials import Tensors
+from luminal_compiler.workshop import AnyWorkshop, Manifest, Scheduled
+from luminal_executors import Device
 
 _GRACE_SECONDS, _FIRST_SECONDS = 10, 600
 _PROFILE_SECONDS = 0.1
+_LOADED_IN_A_SECOND = 200e6  # Bytes, at worst. After a crash, the weights must be loaded again.
 
 
 @dataclass
 class Bench:
-    workshop: Workshop
-    threads: int
+    workshop: AnyWorkshop
+    device: Callable[[], Device]
     lease: Lease
     _call_seconds: dict[Plan, float] = field(default_factory=dict)
 
@@ -33,19 +37,36 @@ class Bench:
         Raises `ChildDiedError` if one of them crashes or hangs.
         """
         workshop = self.workshop
-        workshop.toolchain.start(text for x in entrants for text in workshop.files([x]).values())
+        for entrant in entrants:
+            workshop.prepare([entrant])
         kernels = max(len(entrant.plan.kernels) for entrant in entrants)
         with tempfile.TemporaryDirectory(prefix="luminal-") as folder:
             runs = [(workshop.build([entrant], Path(folder)), 0) for entrant in entrants]
             return self._time(Path(folder), runs, entrants[0].plan, kernels, seconds)
 
-    def profile(self, model: Sequence[Scheduled], manifest: Manifest) -> Iterator[list[float]]:
+    def outputs(
+        self, manifest: Manifest, plan: int, calls: Sequence[Tensors]
+    ) -> list[dict[str, Array]] | None:
+        """Of calls in a row to one plan of the finished model. None if it refuses them."""
+        folder = self.workshop.folder
+        return CHILD.call(
+            _FIRST_SECONDS, trials.outputs, self.device, folder, manifest, plan, calls
+        )
+
+    def profile(self, model: Sequence[Scheduled], manifest: Manifest) -> list[list[float]]:
         """For each plan of the finished model, the nanoseconds of its kernels."""
+        folder, found = self.workshop.folder, []
         ends = list(accumulate(len(scheduled.plan.kernels) for scheduled in model))
-        for number, (scheduled, start) in enumerate(zip(model, [0, *ends], strict=False)):
-            runs = [(manifest, number)]
-            ns = self._time(self.workshop.folder, runs, scheduled.plan, ends[-1], _PROFILE_SECONDS)
-            yield np.median(ns[:, 0, start : ends[number]], axis=0).tolist()
+        with closing(self):
+            for number, (scheduled, start) in enumerate(zip(model, [0, *ends], strict=False)):
+                runs = [(manifest, number)]
+                ns = self._time(folder, runs, scheduled.plan, ends[-1], _PROFILE_SECONDS)
+                found.append(np.median(ns[:, 0, start : ends[number]], axis=0).tolist())
+        return found
+
+    def close(self) -> None:
+        """Take the weights off the device, where they stay from one timing to the next."""
+        CHILD.call(_FIRST_SECONDS, trials.release)
 
     def _time(
         self,
@@ -59,10 +80,11 @@ class Bench:
         names = (binding.name.name for binding in program.bindings)
         inputs = sample_inputs(program, dict(zip(names, plan.sizes.values(), strict=True)))
         known = self._call_seconds.get(plan)
-        limit = _FIRST_SECONDS if known is None else _GRACE_SECONDS + 40 * len(runs) * known
+        grace = _GRACE_SECONDS + self.workshop.weights.stat().st_size / _LOADED_IN_A_SECOND
+        limit = _FIRST_SECONDS if known is None else grace + 40 * len(runs) * known
         with self.lease():
             ns = CHILD.call(
-                limit, trials.times, folder, runs, self.threads, inputs, kernels, seconds
+                limit, trials.times, self.device, folder, runs, inputs, kernels, seconds
             )
         self._call_seconds[plan] = float(ns[:, 0].sum(axis=1).max()) / 1e9
         return ns

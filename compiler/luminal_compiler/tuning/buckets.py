@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from luminal.errors import ShapeError
 from luminal.ir import dims
@@ -9,31 +10,61 @@ from luminal.ir.node import Node, toposort
 from luminal.ir.ops import REDUCTIONS, Op
 from luminal.ir.program import Program
 from luminal.ir.samples import fit_sizes
+from luminal_compiler.terms import Sizes
 
-# A short request, a long one, and a batch. The first dynamic size is taken to count the rows.
-_ONE_SIZE = (1, 16, 256, 4096, 1 << 20)
-_ROWS_AND_LENGTH = ((1, 16), (1, 128), (8, 128), (1, 2048))
-_ROWS_AND_SIDES = ((1, 64), (1, 224), (8, 224))
-# One stream, many streams, and prompts: the sequences, and the new and all tokens of each.
-_STEPS = ((1, 1, 256), (16, 1, 256), (4, 64, 256))
+INTERPRETABLE = 16_000_000_000
+"""The most operations that the interpreter computes to check one call."""
 
-# In operations. Below the first, one plan serves all sizes; above the second, timing is too slow.
-_TRIVIAL, _TOO_SLOW = 1 << 19, 16_000_000_000
+_TRIVIAL = 1 << 19  # Below so many operations, one plan serves all sizes.
 _TOO_LARGE = 1 << 25
 _TOO_LONG = 100_000  # Nodes for the interpreter to compute, when it verifies.
-_MOST_BUCKETS = 3
 
 
-def choose_buckets(program: Program) -> list[dict[str, int]]:
+@dataclass(frozen=True)
+class Loads:
+    """The calls that a kind of device should be good at: short requests, long ones and batches."""
+
+    one_size: tuple[int, ...]
+    texts: tuple[tuple[int, int], ...]
+    """Rows and their length. The first dynamic size is taken to count the rows."""
+    images: tuple[tuple[int, int], ...]
+    """Rows and their sides."""
+    steps: tuple[tuple[int, int, int], ...]
+    """Streams, and then prompts: the sequences, and the new and all tokens of each."""
+    most_work: int
+    """In operations. More would be too slow to time."""
+    most_buckets: int
+
+
+CPU_LOADS = Loads(
+    one_size=(1, 16, 256, 4096, 1 << 20),
+    texts=((1, 16), (1, 128), (8, 128)),
+    images=((1, 64), (1, 224), (8, 224)),
+    steps=((1, 1, 256), (16, 1, 256), (4, 64, 256)),
+    most_work=INTERPRETABLE,
+    most_buckets=3,
+)
+GPU_LOADS = Loads(
+    one_size=(1, 8, 64, 1024, 1 << 14, 1 << 20),
+    texts=((1, 16), (1, 128), (8, 128), (64, 128)),
+    images=((1, 64), (1, 224), (8, 224), (64, 224)),
+    steps=((1, 1, 1024), (8, 1, 1024), (64, 1, 512), (2, 256, 1024)),
+    most_work=100 * INTERPRETABLE,
+    most_buckets=4,
+)
+_LONG_TEXT = (1, 2048)
+
+
+def choose_buckets(program: Program, loads: Loads = CPU_LOADS) -> list[dict[str, int]]:
     """From small to large."""
     if program.paging is not None:
-        return [program.paging.sizes(*step) for step in _STEPS]
-    fitted = (fit(program, wanted) for wanted in _wanted(program))
+        return [program.paging.sizes(*step) for step in loads.steps]
+    fitted = (fit(program, wanted) for wanted in _wanted(program, loads))
     found = list({_scale(sizes): sizes for sizes in fitted if sizes}.values())
     smallest, *larger = found or [fit_sizes(program, {})]
-    buckets = [smallest, *(sizes for sizes in larger if _affordable(program, sizes))]
+    buckets = [smallest, *(sizes for sizes in larger if _affordable(program, sizes, loads))]
     worthwhile = [sizes for sizes in buckets if work(program, sizes) > _TRIVIAL]
-    return sorted(worthwhile[:_MOST_BUCKETS], key=_scale) or [max(buckets, key=_scale)]
+    return sorted(worthwhile[: loads.most_buckets], key=_scale) or [max(buckets, key=_scale)]
 
 
 def deciding(program: Program) -> int:
@@ -47,7 +78,7 @@ def awkward_sizes(program: Program) -> dict[str, int]:
     if program.packing is not None:
         wanted = _packed(program, 3, 7)
     sizes = fit(program, wanted)
-    return sizes if sizes and work(program, sizes) <= _TOO_SLOW / 8 else fit_sizes(program, {})
+    return sizes if sizes and work(program, sizes) <= INTERPRETABLE / 8 else fit_sizes(program, {})
 
 
 def fit(program: Program, wanted: dict[str, int]) -> dict[str, int] | None:
@@ -57,22 +88,22 @@ def fit(program: Program, wanted: dict[str, int]) -> dict[str, int] | None:
         return None
 
 
-def work(program: Program, sizes: dict[str, int]) -> int:
+def work(program: Program, sizes: Sizes) -> int:
     """Roughly the operations of one call."""
     inner = sum(
         times * dims.evaluate(node.sources[0].size, sizes)
         for node, times in _runs(program.roots, sizes)
         if node.op in REDUCTIONS
     )
-    return inner + _ported(program, sizes)
+    return inner + ported(program, sizes)
 
 
-def _ported(program: Program, sizes: dict[str, int]) -> int:
+def ported(program: Program, sizes: Sizes) -> int:
     """The elements that go in and come out."""
     return sum(dims.evaluate(x.size, sizes) for x in (*program.inputs.values(), *program.roots))
 
 
-def _runs(roots: Sequence[Node], sizes: dict[str, int]) -> Iterator[tuple[Node, int]]:
+def _runs(roots: Sequence[Node], sizes: Sizes) -> Iterator[tuple[Node, int]]:
     """Each node, and how often it is computed."""
     for node in toposort(roots):
         yield node, 1
@@ -81,18 +112,18 @@ def _runs(roots: Sequence[Node], sizes: dict[str, int]) -> Iterator[tuple[Node, 
             yield from ((inner, count * times) for inner, times in _runs(node.arg.results, sizes))
 
 
-def _affordable(program: Program, sizes: dict[str, int]) -> bool:
-    elements, steps = _ported(program, sizes), sum(n for _, n in _runs(program.roots, sizes))
-    return work(program, sizes) <= _TOO_SLOW and elements <= _TOO_LARGE and steps <= _TOO_LONG
+def _affordable(program: Program, sizes: Sizes, loads: Loads) -> bool:
+    elements, steps = ported(program, sizes), sum(n for _, n in _runs(program.roots, sizes))
+    return work(program, sizes) <= loads.most_work and elements <= _TOO_LARGE and steps <= _TOO_LONG
 
 
-def _wanted(program: Program) -> list[dict[str, int]]:
+def _wanted(program: Program, loads: Loads) -> list[dict[str, int]]:
     names = [binding.name.name for binding in program.bindings]
     if program.packing is not None:
-        return [_packed(program, rows, length) for rows, length in _ROWS_AND_LENGTH[:3]]
+        return [_packed(program, rows, length) for rows, length in loads.texts]
     if len(names) < 2:
-        return [dict.fromkeys(names, size) for size in _ONE_SIZE]
-    shapes = _ROWS_AND_LENGTH if len(names) == 2 else _ROWS_AND_SIDES
+        return [dict.fromkeys(names, size) for size in loads.one_size]
+    shapes = (*loads.texts, _LONG_TEXT) if len(names) == 2 else loads.images
     return [{**dict.fromkeys(names, length), names[0]: rows} for rows, length in shapes]
 
 
@@ -103,5 +134,5 @@ def _packed(program: Program, rows: int, length: int) -> dict[str, int]:
     return {name.name: size for value, size in wanted for name in dims.names(value)}
 
 
-def _scale(sizes: dict[str, int]) -> int:
+def _scale(sizes: Sizes) -> int:
     return math.prod(sizes.values())

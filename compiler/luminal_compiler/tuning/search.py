@@ -23,7 +23,8 @@ from luminal_compiler.tuning.cache import ScheduleCache
 from luminal_compiler.tuning.learned import Correction
 from luminal_compiler.tuning.space import Choice
 from luminal_compiler.tuning.tuner import Tuner
-from luminal_compiler.workshop import Scheduled
+from luminal_compiler.workshop import Scheduled, Source
+from luminal_executors import OutOfMemoryError
 
 _VARIANTS, _KERNELS_PER_ROUND = 2, 6
 _TIMING_SECONDS, _FINAL_SECONDS = 0.25, 0.5
@@ -51,12 +52,22 @@ class Course:
         return [tuner for tuner in self.tuners if not tuner.settled and tuner.ns > floor]
 
 
+@dataclass
+class Tally:
+    """What a search did, for the report."""
+
+    trials: int = 0
+    failures: int = 0
+    spills: int = 0
+    seconds: float = 0.0
+    histories: list[list[tuple[float, float]]] = field(default_factory=list)
+
+
 class Search:
     def __init__(self, bench: Bench, options: Options, cache: ScheduleCache | None) -> None:
         self.bench, self.options, self.cache = bench, options, cache
         self.courses: list[Course] = []
-        self.trials = self.failures = 0
-        self.seconds = 0.0
+        self.tally = Tally()
         self._correction, self._rng = Correction(), random.Random(0)
         self._started = time.monotonic()
 
@@ -86,7 +97,8 @@ class Search:
             self._remember(course, self.options.budget if finished else 0.0)
         unstarted = (entrants[0] for entrants in partitions[len(self.courses) :])
         winners = [*map(self._winner, self.courses), *unstarted]
-        self.seconds = self.elapsed
+        self.tally.seconds = self.elapsed
+        self.tally.histories = [course.history for course in self.courses]
         return winners
 
     def _start(self, entrants: Sequence[Scheduled]) -> Course:
@@ -103,7 +115,7 @@ class Search:
         tuners = []
         for kernel, time_ns in zip(chosen.plan.kernels, _typical(ns[:, number]), strict=False):
             space = workshop.space(chosen.plan, kernel)
-            tuner = Tuner(space, self.bench.threads, chosen.choices[kernel], self._correction)
+            tuner = Tuner(workshop.estimator(space), chosen.choices[kernel], self._correction)
             tuner.ns, tuner.settled = float(time_ns), bool(searched)
             if self.cache and (known := self.cache.recall(self._name(tuner), space)):
                 tuner.suggest(known[0])
@@ -132,17 +144,29 @@ class Search:
         tuners = sorted(course.unsettled(), key=lambda tuner: -tuner.promise)[:count]
         blind = self.options.strategy == "random"
         proposals = {tuner: tuner.propose(_VARIANTS, self._rng, blind) for tuner in tuners}
+        spilled = self._spilled(proposals)
+        timed = {x: [y for y in new if y not in spilled[x]] for x, new in proposals.items()}
         variants = [
-            {x: new[n] for x, new in proposals.items() if n < len(new)} for n in range(_VARIANTS)
+            {x: new[n] for x, new in timed.items() if n < len(new)} for n in range(_VARIANTS)
         ]
         before = [tuner.tried[tuner.best] for tuner in tuners]
-        for tuner, ratios in self._measure(course, [x for x in variants if x]).items():
-            tuner.record(ratios)
+        measured = self._measure(course, [x for x in variants if x])
+        for tuner in (tuner for tuner in tuners if proposals[tuner]):
+            tuner.record(dict.fromkeys(spilled[tuner], float("inf")) | measured.get(tuner, {}))
         saved = sum(
             x.ns * -np.expm1(x.tried[x.best] - old) for x, old in zip(tuners, before, strict=True)
         )
         share = 1 - saved / sum(tuner.ns for tuner in course.tuners)
         course.history.append((self.elapsed, course.history[-1][1] * float(share)))
+
+    def _spilled(self, proposals: dict[Tuner, list[Choice]]) -> dict[Tuner, list[Choice]]:
+        """Those that run out of registers, and are not worth the device's time."""
+        workshop = self.bench.workshop
+        for tuner, new in proposals.items():
+            workshop.start(workshop.source(tuner.space, choice).text for choice in new)
+        found = {x: [y for y in new if workshop.spills(x.space, y)] for x, new in proposals.items()}
+        self.tally.spills += sum(map(len, found.values()))
+        return found
 
     def _measure(
         self, course: Course, variants: list[dict[Tuner, Choice]]
@@ -152,8 +176,8 @@ class Search:
         found: dict[Tuner, dict[Choice, float]] = {tuner: {} for tuner, _ in tried}
         try:
             ns = self.bench.time([course.variant(x) for x in ({}, *variants)], _TIMING_SECONDS)
-        except ChildDiedError:
-            self.failures += len(tried) == 1
+        except (ChildDiedError, OutOfMemoryError):
+            self.tally.failures += len(tried) == 1
             for tuner, choice in tried:
                 alone = self._measure(course, [{tuner: choice}]) if len(tried) > 1 else {}
                 found[tuner] |= alone.get(tuner, {choice: float("inf")})
@@ -164,7 +188,7 @@ class Search:
             for number, variant in enumerate(variants, 1):
                 if tuner in variant:
                     found[tuner][variant[tuner]] = float(ratios[number, place])
-        self.trials += len(tried)
+        self.tally.trials += len(tried)
         return found
 
     def _winner(self, course: Course) -> Scheduled:
@@ -186,12 +210,13 @@ class Search:
             self.cache.remember_partition(*key, course.plan.reach.name, budget)
 
     def _names(self, scheduled: Scheduled) -> str:
-        workshop, pairs = self.bench.workshop, scheduled.choices.items()
-        spaces = ((workshop.space(scheduled.plan, kernel), choice) for kernel, choice in pairs)
-        return " ".join(["plan", *(workshop.source(*pair).name for pair in spaces)])
+        return " ".join(
+            ["plan", *(x.name for x in self.bench.workshop.sources(scheduled).values())]
+        )
 
     def _name(self, tuner: Tuner) -> str:
-        return self.bench.workshop.source(tuner.space, tuner.default).name
+        source: Source = self.bench.workshop.source(tuner.space, tuner.default)
+        return source.name
 
 
 def _typical(by_round: Array) -> Array:

@@ -4,8 +4,8 @@ import math
 import random
 from collections.abc import Hashable
 
-from luminal_compiler.cpu.estimate import Estimator
 from luminal_compiler.tuning import tree
+from luminal_compiler.tuning.estimator import Estimator
 from luminal_compiler.tuning.learned import Correction, Features
 from luminal_compiler.tuning.space import Choice, Space
 
@@ -16,14 +16,17 @@ _MARGIN = 0.006
 
 
 class Tuner:
-    def __init__(self, space: Space, threads: int, default: Choice, correction: Correction) -> None:
+    def __init__(
+        self, estimator: Estimator[Space], default: Choice, correction: Correction
+    ) -> None:
+        space = estimator.space
         self.space, self.default, self.best = space, default, default
         self.ns = 0.0
         """The best schedule's time in a whole call, as last measured."""
         self.settled = False
         self.tried = {default: 0.0}
         """Log time, relative to the default schedule."""
-        self._estimator, self._correction = Estimator(space, threads), correction
+        self._estimator, self._correction = estimator, correction
         self._options = [len(options) for options in space.knobs.values()]
         self._challenger: Choice | None = None
         self._in_vain = 0
