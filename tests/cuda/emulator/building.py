@@ -56,15 +56,24 @@ def library(source, capability):
     if not path.exists():
         # Reports quote this copy, which outlives the test's own folder.
         copy = path.with_suffix(".cu")
-        _draft(copy).write_text(text)
-        _draft(copy).replace(copy)
+        _write(copy, text)
         arch = f"-D__CUDA_ARCH__={capability}0"
         expanded = _gxx(
             "-E", "-xc++", "-undef", "-nostdinc", arch, *(f"-I{folder}" for folder in folders), copy
         )
+        _write(path.with_suffix(".ii"), expanded)
         translated = translation.translate(expanded)
         _build(path, *KERNEL, arch, "-include", NATIVE / "cuda.h", "-xc++", "-", text=translated)
     return path
+
+
+def signature(library, name):
+    """How many pointers a kernel takes, and the most threads that it allows."""
+    expanded = library.with_suffix(".ii").read_text()
+    if not (found := re.search(rf"__global__([^;{{]*)\b{name}\s*\(([^;{{]*)", expanded)):
+        raise BuildError(f"{library.with_suffix('.cu')} has no kernel {name}.")
+    bound = re.search(r"__launch_bounds__\((\d+)[,)]", found[1])
+    return found[2].count("*"), int(bound[1]) if bound else 1024
 
 
 def _headers(text, folders, found=None):
@@ -91,6 +100,11 @@ def _place(name, *texts):
 
 def _draft(path):
     return path.with_name(f"{path.name}.{os.getpid()}.{threading.get_ident()}")
+
+
+def _write(path, text):
+    _draft(path).write_text(text)
+    _draft(path).replace(path)
 
 
 def _build(path, *arguments, text=None):

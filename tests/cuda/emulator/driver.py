@@ -2,7 +2,6 @@
 
 import mmap
 import random
-import re
 import threading
 import time
 import weakref
@@ -20,7 +19,6 @@ from tests.cuda.emulator.process import DEVICE, GARBAGE, MOST_ARGUMENTS, FaultEr
 
 MEMORY_BYTES = 256 << 20
 GAP = 16 * mmap.PAGESIZE
-SIGNATURE = r'extern "C" __global__([^;{]*)\b%s\s*\(([^;{]*)\{'
 NAMES = {
     "t4": "Tesla T4",
     "a100": "NVIDIA A100-SXM4-80GB",
@@ -155,12 +153,8 @@ class EmulatedDriver:
     def load(self, name, cubin, source, shared_bytes):
         """Only the source is read, so a test need not build the cubin."""
         _require(shared_bytes <= self.gpu.block_shared_bytes, f"{name}: too much shared memory.")
-        found = re.search(SIGNATURE % name, source.read_text())
-        _require(found, f"{source} has no kernel {name}.")
         library = building.library(source, self.gpu.capability)
-        bound = re.search(r"__launch_bounds__\((\d+)", found[1])
-        parameters = found[2].count("*")
-        return Kernel(name, library, shared_bytes, parameters, int(bound[1]) if bound else 1024)
+        return Kernel(name, library, shared_bytes, *building.signature(library, name))
 
     @_call(capturable=True)
     def launch(self, kernel, blocks, threads, arguments):
