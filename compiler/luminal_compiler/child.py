@@ -45,12 +45,10 @@ class Child:
             except (EOFError, BrokenPipeError, pickle.UnpicklingError):
                 raise ChildDiedError(_cause(process.wait(), function, seconds)) from None
             except BaseException:
-                process.kill()  # Its answer would reach the next caller.
-                process.wait()
+                self.stop()  # Its answer would reach the next caller.
                 raise
             if isinstance(outcome, DeviceLostError):  # Only a new process gets the device back.
-                process.kill()
-                process.wait()
+                self.stop()
                 raise ChildDiedError(
                     f"The generated code failed on the device: {outcome} This is a bug in Luminal; "
                     "please report it with the graph."
@@ -58,6 +56,12 @@ class Child:
         if isinstance(outcome, Exception):
             raise outcome
         return outcome[0]
+
+    def stop(self) -> None:
+        """The next call gets a new process."""
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
 
     def _start(self) -> subprocess.Popen[bytes]:
         if self._process is None or self._process.poll() is not None:

@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias
 from luminal.errors import UnsupportedError
 from luminal.ir.dtypes import Array
 from luminal_compiler.rewriting.egraph import RULES
+from luminal_executors.gpus import GPUS
 
 VERSION = "1"
 """Raise it when the same graph would compile to other code."""
@@ -32,6 +33,7 @@ class Options:
     """Seconds of search. With 0, the cost model alone picks the schedules."""
     precision: str = "exact"
     threads: int | None = None
+    """Of a CPU. A GPU has no use for it."""
     samples: Sequence[Mapping[str, Array]] = ()
     """Real inputs to judge the error of `fast` on. Without any, made-up ones are used."""
     cache: Path | None = field(default_factory=_default_cache)
@@ -41,8 +43,11 @@ class Options:
     """This and `rules` exist to measure what each part of the compiler buys."""
 
     def __post_init__(self) -> None:
-        if self.device != "cpu":
-            raise UnsupportedError(f"Cannot compile for the device {self.device!r}; use 'cpu'.")
+        if self.device not in ("cpu", *GPUS):
+            raise UnsupportedError(
+                f"Cannot compile for the device {self.device!r}; use 'cpu' or a type of GPU: "
+                f"{', '.join(GPUS)}."
+            )
         if self.precision not in ("exact", "fast"):
             raise UnsupportedError(f"Unknown precision {self.precision!r}; use 'exact' or 'fast'.")
         if not isinstance(self.budget, int | float) or not 0 <= self.budget < math.inf:

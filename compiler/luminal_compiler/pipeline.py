@@ -30,6 +30,7 @@ from luminal_compiler.verify import Verifier
 from luminal_compiler.workshop import Manifest, Scheduled
 from luminal_executors import Artifact, host
 from luminal_executors.cuda import verification
+from luminal_executors.gpus import GPUS
 
 _WORTH_A_ROOFLINE_NS = 50_000
 
@@ -65,6 +66,10 @@ def compile_program(
 
 
 def _backend(options: Options) -> Backend:
+    if gpu := GPUS.get(options.device):
+        from luminal_compiler.cuda.workshop import cuda_backend
+
+        return cuda_backend(gpu)
     return cpu_backend(options.threads or host.cores())
 
 

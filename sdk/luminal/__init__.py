@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from luminal.errors import (
     CompileError,
+    DeviceError,
     DTypeError,
     FormatError,
     GraphError,
@@ -39,6 +40,7 @@ __all__ = [
     "CompileError",
     "DType",
     "DTypeError",
+    "DeviceError",
     "FormatError",
     "Graph",
     "GraphError",

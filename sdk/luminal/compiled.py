@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from luminal import server
-from luminal.errors import CompileError, InputError
+from luminal.errors import InputError
 from luminal.graph import Graph
 from luminal.ir import signature
 from luminal.ir.dtypes import Array
@@ -23,11 +23,11 @@ class CompiledModel:
         self._scratch = tempfile.TemporaryDirectory(prefix="luminal-", ignore_cleanup_errors=True)
         self.folder = Path(self._scratch.name)
         """The artifact, for as long as this object lives."""
-        artifact = server.compiler.compile_program(program, self.folder, options)
-        try:
-            self._model = server.executors.shared_cpu(options.threads).load(artifact)
-        except server.executors.ExecutorError as error:
-            raise CompileError(str(error)) from error
+        with server.device_errors():
+            device = server.executors.open_device(options.device, options.threads)
+            self._model = device.load(
+                server.compiler.compile_program(program, self.folder, options)
+            )
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs, in the graph's order."""
@@ -38,11 +38,12 @@ class CompiledModel:
         arrays = {name: self._array(name, value) for name, value in inputs.items()}
         if self._program.packing is not None:
             signature.bind(self._program, arrays)
-        try:
-            return self._model.run(arrays).outputs
-        except server.executors.BadInputError as error:
-            signature.bind(self._program, arrays)  # It explains a misfit better.
-            raise InputError(str(error)) from None
+        with server.device_errors():
+            try:
+                return self._model.run(arrays).outputs
+            except server.executors.BadInputError as error:
+                signature.bind(self._program, arrays)  # It explains a misfit better.
+                raise InputError(str(error)) from None
 
     def _array(self, name: str, value: Any) -> Array:
         """Lists and numbers take the input's dtype, if it can hold them. Arrays must have it."""
@@ -68,7 +69,8 @@ def compile(
 ) -> CompiledModel:
     """Search for up to `budget` seconds for the fastest kernels. 0 takes the default schedules.
 
-    `samples` are real inputs, on which the precision "fast" judges its error.
+    `device` is "cpu", or the type of this machine's GPU, such as "h100". `samples` are real
+    inputs, on which the precision "fast" judges its error.
     """
     options = server.compiler.Options(device, budget, precision, threads, samples)
     return CompiledModel(graph.bundle().main, options)

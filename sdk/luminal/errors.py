@@ -31,3 +31,7 @@ class InputError(LuminalError):
 
 class CompileError(LuminalError):
     """A valid graph could not be turned into a verified artifact."""
+
+
+class DeviceError(LuminalError):
+    """This machine lacks the device that was named, or that device is full or has failed."""

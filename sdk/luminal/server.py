@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from luminal.errors import UnsupportedError
+from luminal.errors import CompileError, DeviceError, UnsupportedError
 
 if TYPE_CHECKING:
     import luminal_compiler as compiler
@@ -23,6 +23,19 @@ def _server_extra() -> Iterator[None]:
             f"This needs the server packages, and {error.name} is not installed. "
             "Run: pip install 'luminal-cloud[server]'"
         ) from error
+
+
+@contextmanager
+def device_errors() -> Iterator[None]:
+    """Executors know nothing of `LuminalError`, which is all that callers are promised."""
+    with _server_extra():
+        import luminal_executors as executors
+    try:
+        yield
+    except executors.ArtifactError as error:
+        raise CompileError(str(error)) from error
+    except executors.ExecutorError as error:
+        raise DeviceError(str(error)) from error
 
 
 def __getattr__(name: str) -> object:

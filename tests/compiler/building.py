@@ -40,16 +40,22 @@ class Built:
         return shared_cpu(THREADS).load_draft(self.folder, self.manifest)
 
 
-def plan(program, *, target=NATIVE, rules=RULES, reach=Reach.BETWEEN_WEIGHTS, extraction=None):
+def plan(program, *, target=NATIVE, **planning):
+    return plan_for(program, target.machine(THREADS), choose_buckets(program)[-1], **planning)
+
+
+def plan_for(
+    program, machine, bucket, *, rules=RULES, reach=Reach.BETWEEN_WEIGHTS, extraction=None
+):
     """With a seed for `extraction`, any spelling that the e-graph holds instead of the cheapest."""
-    names, bucket = size_names(program), choose_buckets(program)[-1]
+    names = size_names(program)
     sizes = {str(new): bucket[old.name] for old, new in names.items()}
 
     def extract(roots):
         egraph = EGraph(name_axes(simplify(roots), names), rules)
         return egraph.cheapest(sizes) if extraction is None else egraph.arbitrary(extraction)
 
-    return Planner(program, extract, sizes, reach, target.machine(THREADS)).plan()
+    return Planner(program, extract, sizes, reach, machine).plan()
 
 
 def build(

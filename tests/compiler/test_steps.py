@@ -10,7 +10,7 @@ from luminal import nn
 from luminal.ir import caches, dims, interpreter
 from luminal.ir.samples import trial_step
 from luminal_compiler import Options, compile_program, explain
-from luminal_compiler.lowering.plan import Move
+from luminal_compiler.lowering.plan import Buffer, Move
 from luminal_compiler.precision.choice import choose_formats
 from luminal_compiler.reference import interpret
 from luminal_compiler.tiles import Words
@@ -81,7 +81,7 @@ def test_a_step_copies_no_cache_and_stores_no_scores():
     assert not any(isinstance(action, Move) for action in planned.actions)
     places = [place for launch, _ in planned.launches() for place in launch.places]
     sizes = {"d0": 8, "d1": 1 << 20, "d2": 8}
-    nbytes = (dims.evaluate(x.nbytes, sizes) for x in places if hasattr(x, "nbytes"))
+    nbytes = (dims.evaluate(x.nbytes, sizes) for x in places if isinstance(x, Buffer))
     assert max(nbytes) < 10_000
 
 

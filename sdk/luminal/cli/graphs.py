@@ -46,6 +46,7 @@ def export(
         bundle = load_bundle(source, weights, scratch=output.parent)
         lmg.write(bundle, output)
     size, task = output.stat().st_size, bundle.task.kind
+    measured = "trials" not in artifact.manifest
     if as_json:
         found = {"path": str(output), "size": size, "name": bundle.name, "task": task}
         show_json(found | {"signature": describe(bundle.main)})
@@ -84,7 +85,7 @@ def inspect(
 def compile_locally(
     source: Source,
     output: Annotated[Path, typer.Option("--output", "-o", help="A new or empty folder.")],
-    device: str = "cpu",
+    device: Annotated[str, typer.Option(help="cpu, or a type of GPU such as h100.")] = "cpu",
     budget: Budget = "60s",
     precision: Precision = PrecisionChoice.EXACT,
     sample: Samples = None,
@@ -97,18 +98,24 @@ def compile_locally(
     options = server.compiler.Options(device, seconds(budget), precision.value, samples=samples)
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise InputError(f"{output} is not an empty folder; choose another, or remove it.")
-    with progress() as report, _emptied_on_failure(output):
+    with progress() as report, _emptied_on_failure(output), server.device_errors():
         artifact = server.compiler.compile_program(
             load_bundle(source).main,
             output,
             options,
             progress=lambda step: report(step.stage, step.fraction, step.detail),
         )
+    measured = "trials" not in artifact.manifest
     if as_json:
         found = {"path": str(output), "artifact": artifact.id, "device": device}
-        show_json(found | {"size": artifact.nbytes})
+        show_json(found | {"size": artifact.nbytes, "measured": measured})
     else:
         show(f"Wrote the artifact {artifact.id} to {output} ({artifact.nbytes / 1e6:.1f} MB).")
+        if not measured:
+            show(
+                f"Not measured: this machine has no {device}, so a cost model chose the schedules. "
+                "The artifact is verified on that GPU before it first serves."
+            )
 
 
 @contextmanager

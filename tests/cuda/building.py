@@ -1,0 +1,79 @@
+"""Build a program for a GPU as the search might, and load it on the emulated device."""
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+from luminal_compiler.cuda.toolchain import Cubin
+from luminal_compiler.cuda.workshop import CudaWorkshop
+from luminal_compiler.lowering.machine import gpu_machine
+from luminal_compiler.lowering.partition import Reach
+from luminal_compiler.tuning.buckets import GPU_LOADS, choose_buckets
+from luminal_compiler.workshop import Scheduled
+from luminal_executors.cuda.device import CudaDevice
+from luminal_executors.gpus import GPUS
+from tests.compiler.building import plan_for
+from tests.cuda.emulator.driver import EmulatedDriver
+
+
+class SourcesOnly(CudaWorkshop):
+    """The emulator reads no cubin, so NVRTC's time can be saved."""
+
+    def start(self, texts):
+        pass
+
+    def cubin(self, text):
+        return Cubin(b"", registers=0, stack_bytes=0, spilled_bytes=0, tensor_cores=None)
+
+
+@dataclass
+class Built:
+    folder: Path
+    manifest: dict
+    workshop: CudaWorkshop
+    scheduled: Scheduled
+
+    @property
+    def plan(self):
+        return self.scheduled.plan
+
+    @property
+    def sources(self):
+        return list(self.workshop.sources(self.scheduled).values())
+
+    def load(self, driver=None, *, exact_buckets=True):
+        """With `exact_buckets` no buffer has bytes to spare, so the least overread is caught."""
+        driver = driver or EmulatedDriver(self.manifest["device"])
+        device = CudaDevice(driver, exact_buckets=exact_buckets)
+        return device.load_draft(self.folder, self.manifest)
+
+
+def plan(program, *, gpu="h100", sizes=None, **planning):
+    """Tuned for `sizes`, by the graph's own names, or else for its largest bucket."""
+    sizes = choose_buckets(program, GPU_LOADS)[-1] if sizes is None else sizes
+    return plan_for(program, gpu_machine(GPUS[gpu].capability), sizes, **planning)
+
+
+def build(program, folder, seed, *, gpu="h100", tf32=False, nvrtc=False, pin=None, **planning):
+    """Every choice is drawn from `seed`. With None for that, each is the estimator's best.
+
+    `pin(space)` gives the options that some knobs must take, by the knobs' names.
+    """
+    rng = random.Random(seed)
+    reach = min(Reach) if seed is None else rng.choice(list(Reach))
+    planned = plan(program, gpu=gpu, **{"reach": reach, **planning})
+    folder.mkdir(exist_ok=True)
+    workshop = (CudaWorkshop if nvrtc else SourcesOnly)(program, folder, GPUS[gpu], tf32)
+    workshop.stock([planned])
+
+    def choose(space):
+        for knob, option in pin(space).items() if pin else ():
+            assert option in space.knobs[knob]
+            space.knobs[knob] = (option,)
+        if seed is None:
+            return next(workshop.estimator(space).ranked())
+        return tuple(rng.randrange(len(options)) for options in space.knobs.values())
+
+    choices = {kernel: choose(workshop.space(planned, kernel)) for kernel in planned.kernels}
+    scheduled = Scheduled(planned, choices)
+    return Built(folder, workshop.build([scheduled], folder), workshop, scheduled)
