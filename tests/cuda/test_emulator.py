@@ -1,19 +1,67 @@
 """The emulator catches what would go wrong on a GPU, and passes what would not."""
 
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+import luminal as lm
 from luminal_executors.cuda.driver import NULL
 from luminal_executors.errors import DeviceLostError, OutOfMemoryError
 from luminal_executors.opening import present_gpu
+from tests.cuda.building import build
 from tests.cuda.emulator.building import BuildError
 from tests.cuda.emulator.driver import EmulatedDriver, MisuseError
 from tests.cuda.emulator.probing import run_kernel
 from tests.cuda.emulator.standing_in import emulating
 from tests.cuda.emulator.translation import TranslationError
+
+
+def run_matmul(gpu, folder, pattern=None, planted=None):
+    """Check a generated, pipelined kernel, after a change to the first match in its text."""
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 64, 256)).astype(np.float16)
+    graph = lm.Graph()
+    (graph.input("a", a.shape, "float16") @ graph.input("b", b.shape, "float16").T).retrieve("y")
+
+    def pin(space):
+        tiles = {knob: 32 for knob in space.knobs if knob.startswith("tile")}
+        return {**tiles, "threads": 128, "parts": 1, "panels": 1, "panel bytes": 64, "stages": 2}
+
+    built = build(graph.program(), folder, 0, gpu=gpu, pin=pin)
+    if pattern:
+        [source] = folder.rglob("*.cu")
+        text, count = re.subn(pattern, planted, source.read_text(), count=1)
+        assert count == 1
+        source.write_text(text)
+    np.testing.assert_array_equal(built.load().run({"a": a, "b": b}).outputs["y"], a @ b.T)
+
+
+@pytest.mark.parametrize("gpu", ["t4", "h100"])
+def test_a_generated_kernel_passes_as_it_is(gpu, tmp_path):
+    run_matmul(gpu, tmp_path)
+
+
+BARRIER, POINTER = r"__syncthreads\(\);", r"\bm0 \+ "
+PLANTED = {
+    "a missing barrier": ("t4", BARRIER, "", "with no barrier between"),
+    "a missing barrier after copies": ("h100", BARRIER, "", "race: "),
+    "a missing await": ("h100", r"await_copies<0>\(\);", "", "has not awaited"),
+    "an await of too few": ("h100", "await_copies<0>", "await_copies<1>", "has not awaited"),
+    "an overread": ("t4", POINTER, "m0 + 8 + ", "byte 32768 of argument 2(?s:.*)AddressSanitizer"),
+    "a copy's overread": ("h100", POINTER, "m0 + 8 + ", "byte 32768 of argument 2"),
+    "a misaligned load": ("t4", POINTER, "m0 + 1 + ", "misaligned address"),
+    "a misaligned copy": ("h100", POINTER, "m0 + 1 + ", "misaligned address"),
+}
+
+
+@pytest.mark.parametrize("fault", PLANTED)
+def test_a_fault_planted_in_a_generated_kernel_is_caught(fault, tmp_path):
+    gpu, pattern, planted, report = PLANTED[fault]
+    with pytest.raises(DeviceLostError, match=report):
+        run_matmul(gpu, tmp_path, pattern, planted)
+
 
 PROBE = """#include "kernel.cuh"
 extern "C" __global__ void probe(u32 *x, u32 *y) {

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from luminal_compiler.child import CHILD
 from luminal_executors import opening
 from tests.cuda.emulator.driver import EmulatedDriver
 
@@ -31,8 +32,13 @@ def emulating(gpu="h100", **settings):
             patch.setenv(name, value)
         patch.syspath_prepend(HERE / "startup")  # The compiler hands its child this path.
         patch.setattr("luminal_executors.cuda.cupy_driver.CupyDriver", lambda: driver)
-        opening.shared_gpu.cache_clear()
+        _forget_devices()
         try:
             yield driver
         finally:
-            opening.shared_gpu.cache_clear()
+            _forget_devices()
+
+
+def _forget_devices():
+    opening.shared_gpu.cache_clear()
+    CHILD.stop()  # The compiler keeps its child, which has a device of its own.
