@@ -2,8 +2,7 @@
 
 from luminal_executors.artifact import Artifact
 from luminal_executors.cpu import CpuDevice, shared_cpu
-from luminal_executors.cpu import CpuModel as Model
-from luminal_executors.devices import Device, Run
+from luminal_executors.devices import Device, Model, Run
 from luminal_executors.errors import (
     ArtifactError,
     BadInputError,

@@ -5,8 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from luminal_compiler.cuda import toolchain
 from luminal_executors import Artifact
 from luminal_executors.cuda import sampling, verification
+from luminal_executors.cuda.device import CudaDevice
+from luminal_executors.cuda.driver import connect
 
 TABLE = np.arange(100, dtype=np.float32) * 3
 LEVEL = 0.5
@@ -26,6 +29,21 @@ class Counting:
     def download(self, pinned, source):
         self.downloaded += source.nbytes
         self.__getattr__("download")(pinned, source)
+
+
+class RealDevice(CudaDevice):
+    """It builds the cubins, which the emulator has no use for, for whatever GPU it finds."""
+
+    def __init__(self):
+        super().__init__(Counting(connect()))
+
+    def _load(self, folder, manifest, share_states):
+        architecture = f"sm_{self.identity.capability}"
+        for code in filter(None, (*manifest["kernels"].values(), manifest.get("sampler"))):
+            built = toolchain.start(Path(code["source"]).read_text(), architecture)
+            (folder / code["cubin"]).write_bytes(built.result().data)
+        target = manifest["target"] | {"architecture": architecture}
+        return super()._load(folder, manifest | {"target": target}, share_states)
 
 
 def inputs(ids, doublings=0):

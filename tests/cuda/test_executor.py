@@ -75,17 +75,17 @@ def test_a_call_takes_the_nearest_plan_unless_told_otherwise(device, driver, tmp
         assert len(driver.launched) == launches
 
 
-@pytest.mark.parametrize(("repeats", "replays"), [(5, 1), ("d1", 7)])
-def test_a_fixed_loop_is_part_of_the_graph_and_another_is_replayed(
+@pytest.mark.parametrize(("repeats", "replays"), [(35, 1), ("d1", 1 + 2 + 3 + 1)])
+def test_a_fixed_loop_is_part_of_the_graph_and_another_is_replayed_16_rounds_at_once(
     device, tmp_path, repeats, replays
 ):
-    assert answers(device.load(counter(tmp_path, repeats=repeats)), [1, 2], doublings=5)
+    assert answers(device.load(counter(tmp_path, repeats=repeats)), [1, 2], doublings=35)
     assert device.driver.calls["replay"] == replays
 
 
 def test_a_loop_runs_as_often_as_the_call_says_not_its_bucket(device, tmp_path):
     model = device.load(counter(tmp_path, repeats="d1"))
-    for calls, doublings in enumerate([0, 5, 7, 6]):
+    for calls, doublings in enumerate([0, 5, 7, 16, 17]):
         assert answers(model, [1, 2], doublings, calls)
 
 
@@ -124,6 +124,17 @@ def test_weights_go_up_in_pieces_once_for_all_drafts_and_leave_with_the_last(
     assert not driver.allocations
     with pytest.raises(ExecutorError, match="closed"):
         second.run(inputs([1]))
+
+
+def test_drafts_of_a_chat_model_share_caches_but_never_with_one_that_serves(
+    device, driver, tmp_path
+):
+    artifact = counter(tmp_path, paging={"pages": 1, "page_tokens": 16})
+    live = device.load(artifact)
+    drafts = [device.load_draft(tmp_path, artifact.manifest) for _ in range(3)]
+    assert len(driver.allocations) == 1 + 2
+    assert all(answers(draft, [1], calls=calls) for calls, draft in enumerate(drafts))
+    assert answers(live, [1])
 
 
 def test_a_model_that_is_dropped_unclosed_gives_its_memory_to_the_next(device, driver, tmp_path):

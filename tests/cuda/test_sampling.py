@@ -1,6 +1,7 @@
 """Drawing tokens on the device: `sample.cu` under the emulator, and its place in the engine."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,16 +10,19 @@ from scipy.stats import chisquare
 from luminal_executors.cuda.device import CudaDevice
 from luminal_executors.devices import Draw
 from luminal_executors.generation import Engine, Limits, Request, Sampling
-from tests.cuda.handmade import Counting, bigram
+from luminal_executors.generation.sampler import Sampler
+from tests.cuda.handmade import Counting, RealDevice, bigram
 from tests.executors.generation import models
 from tests.executors.generation.models import finish
 
 TABLE = np.random.default_rng(0).standard_normal((models.SIZE, models.SIZE), np.float32)
 
 
-@pytest.fixture
-def device(driver):
-    return CudaDevice(Counting(driver))
+@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "real":
+        return RealDevice()
+    return CudaDevice(Counting(request.getfixturevalue("driver")))
 
 
 def sample(model, draws, rows=0):
@@ -44,26 +48,30 @@ def shares(logits, temperature, top_k=0, top_p=1, min_p=0):
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("size", "options"),
     [
-        {"temperature": 1.0},
-        {"temperature": 3.0, "top_p": 0.6},
-        {"temperature": 0.7, "top_k": 5},
-        {"temperature": 1.0, "min_p": 0.1},
-        {"temperature": 2.0, "top_k": 40, "top_p": 0.8, "min_p": 0.05},
+        (1100, {"temperature": 1.3}),
+        (1100, {"temperature": 0.9, "top_p": 0.8}),
+        (83, {"temperature": 3.0, "top_p": 0.6}),
+        (83, {"temperature": 0.7, "top_k": 5}),
+        (83, {"temperature": 2.0, "min_p": 0.1}),
+        (83, {"temperature": 2.0, "top_k": 40, "top_p": 0.8, "min_p": 0.05}),
     ],
     ids=str,
 )
-def test_tokens_are_drawn_as_often_as_the_definitions_say(device, tmp_path, options):
-    logits = (np.random.default_rng(1).standard_normal(83, np.float32) * 4).round() / 2
+def test_device_and_host_draw_tokens_as_often_as_the_definitions_say(
+    device, tmp_path, size, options
+):
+    logits = (np.random.default_rng(1).standard_normal(size, np.float32) * 5).round() / 2
     logits[::7] = -np.inf
-    count = 1000
-    tokens = sample(device.load(bigram(tmp_path, logits[None])), seeded(count, **options))
-    counts, expected = np.bincount(tokens, minlength=len(logits)), shares(logits, **options) * count
-    common = expected >= 5
-    assert not counts[expected == 0].any() and counts[expected >= 10].all()
-    cells = [np.append(x[common], x[~common].sum() + 1) for x in (counts, expected)]
-    assert chisquare(*cells).pvalue > 1e-3
+    count, host = 1200, Sampler(Sampling(seed=0, **options), (), 0, size)
+    on_device = sample(device.load(bigram(tmp_path, logits[None])), seeded(count, **options))
+    expected = shares(logits, **options) * count
+    for tokens in on_device, [host.sample(logits) for _ in range(count)]:
+        counts, common = np.bincount(tokens, minlength=size), expected >= 5
+        assert not counts[expected == 0].any() and counts[expected >= 10].all()
+        cells = [np.append(x[common], x[~common].sum() + 1) for x in (counts, expected)]
+        assert chisquare(*cells).pvalue > 1e-3
 
 
 def test_a_real_vocabulary_is_sampled_by_many_warps_from_end_to_end(device, tmp_path):
@@ -125,7 +133,8 @@ def test_a_seed_gives_the_same_reply_alone_and_among_others(device, tmp_path):
     (((alone,), _),) = finish(running, first)
     ((other,), _), ((among,), _) = finish(running, second, first)
     assert alone.ids == among.ids != other.ids
-    assert {name for name, _ in device.driver.launched} == {"bigram", "summarise", "sample"}
+    (((on_host,), _),) = finish(running, replace(first, logprobs=0))
+    assert on_host.ids != alone.ids, "The device has a random stream of its own."
 
 
 @pytest.mark.parametrize("value", [np.nan, -np.nan, np.inf, -np.inf])

@@ -25,7 +25,8 @@ T = TypeVar("T")
 # CUDA's runtime and its driver number their errors alike.
 OUT_OF_MEMORY = 2
 BAD_CODE = frozenset({200, 209, 300, 500})
-STICKY = frozenset({214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
+STICKY = frozenset({214, 220, 226, 700, 702, 709, 710, *range(714, 720), 721, 810, 911, 999})
+"""Those after which CUDA says to start anew, and uncorrectable, contextless and unknown ones."""
 
 _RECORD_EXTERNAL = 1
 _PLAIN_SHARED_BYTES = 48 << 10
@@ -54,6 +55,13 @@ def _ours(status: int, cause: str) -> ExecutorError:
     return ExecutorError(f"The GPU refused a call ({cause}).")
 
 
+def _absent(cause: Exception) -> NoDeviceError:
+    return NoDeviceError(
+        f"No GPU can be used here ({cause}). It takes NVIDIA's driver 580 or later; check "
+        "nvidia-smi and CUDA_VISIBLE_DEVICES."
+    )
+
+
 def _lost(cause: str) -> DeviceLostError:
     return DeviceLostError(f"The GPU failed ({cause}). Only a new process can use it again.")
 
@@ -68,6 +76,10 @@ class CupyDriver:
     """It takes nothing on the GPU until it is first given work."""
 
     def __init__(self) -> None:
+        try:  # This comes first, since importing CuPy is slow.
+            library = ctypes.CDLL("libcuda.so.1")
+        except OSError as error:
+            raise _absent(error) from error
         try:
             from cupy import cuda  # type: ignore[import-untyped]
         except ImportError as error:
@@ -78,24 +90,17 @@ class CupyDriver:
         try:
             found = self._runtime.getDeviceProperties(0)
         except self._runtime.CUDARuntimeError as error:
-            raise NoDeviceError(
-                f"No GPU can be used here ({error}). It takes NVIDIA's driver 580 or later; check "
-                "nvidia-smi and CUDA_VISIBLE_DEVICES."
-            ) from error
+            raise _absent(error) from error
         capability = 10 * found["major"] + found["minor"]
         self.identity = Identity(found["name"].decode(), capability, found["totalGlobalMem"])
+        # CuPy lacks this one. Without its flag, a captured event only orders work, and has no time.
+        self._record_with_flags = library.cuEventRecordWithFlags
+        self._record_with_flags.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint
 
     @cached_property
     def _stream(self) -> Any:
         """It never waits for the default stream, which others in this process may use."""
         return self._cuda.Stream(non_blocking=True)
-
-    @cached_property
-    def _record_with_flags(self) -> Callable[[int, int, int], int]:
-        """CuPy lacks it. Without its flag, a captured event only orders work, and has no time."""
-        function = ctypes.CDLL("libcuda.so.1").cuEventRecordWithFlags
-        function.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint
-        return function
 
     def _enter(self) -> None:
         """Unlike the runtime's calls, the driver's need this thread to have the context."""

@@ -31,10 +31,10 @@ class CudaDevice:
         self.lock = threading.Lock()
         self._lost: str | None = None
         self._verified: set[str] = set()
-        self._weights = weakref.WeakValueDictionary[Hashable, Allocation]()
+        self._shared = weakref.WeakValueDictionary[Hashable, Allocation]()
 
     def load(self, artifact: Artifact) -> CudaModel:
-        model = self.load_draft(artifact.folder, artifact.manifest)
+        model = self._load(artifact.folder, artifact.manifest, share_states=False)
         if (checks := artifact.manifest.get("trials")) and artifact.id not in self._verified:
             try:
                 verify(model, model.reset, artifact.folder, checks)
@@ -45,6 +45,10 @@ class CudaDevice:
         return model
 
     def load_draft(self, folder: Path, manifest: Mapping[str, Any]) -> CudaModel:
+        """Drafts of one chat model share their caches, of which few would fit."""
+        return self._load(folder, manifest, share_states=bool(manifest["paging"]))
+
+    def _load(self, folder: Path, manifest: Mapping[str, Any], share_states: bool) -> CudaModel:
         target, architecture = manifest["target"], f"sm_{self.identity.capability}"
         if target["architecture"] != architecture:
             raise ArtifactError(
@@ -52,7 +56,7 @@ class CudaDevice:
                 f"{self.identity.name} is {architecture}. Compile the graph for this GPU's type."
             )
         try:
-            return CudaModel(self, folder, cast(Manifest, manifest))
+            return CudaModel(self, folder, cast(Manifest, manifest), share_states)
         except (OSError, EOFError) as error:
             raise ArtifactError(
                 f"Cannot load {folder} ({error}). Compile the graph again."
@@ -102,11 +106,16 @@ class CudaDevice:
         """The file on the device. The search's candidates all read one, and share one upload."""
         file = path.stat()
         key = (path, file.st_ino, file.st_mtime_ns, file.st_size)
-        if (weights := self._weights.get(key)) is None:
+        if (weights := self._shared.get(key)) is None:
             weights = self.allocate(file.st_size)
             self.upload(weights.span.part(0, file.st_size), path)
-            self._weights[key] = weights
+            self._shared[key] = weights
         return weights
+
+    def shared_states(self, weights: Allocation, nbytes: int) -> Allocation:
+        if (states := self._shared.get(key := (weights.span, nbytes))) is None:
+            states = self._shared[key] = self.allocate(nbytes)
+        return states
 
     def upload(self, to: Span, path: Path, offset: int = 0) -> None:
         """In pieces: one is read while the last is copied, and calls may run between them."""

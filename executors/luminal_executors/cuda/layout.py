@@ -22,6 +22,8 @@ CALL_BYTES = FAULT_OFFSET + FAULT_BYTES + 8 * 64
 """`struct Call` of the compiler's `call.cuh`: the arrivals, the fault, and the sizes."""
 
 _MOST_UNROLLED = 1024
+_ROUNDS_AT_ONCE = 16
+"""Of a short loop. The GPU would finish one round before Python had asked for the next."""
 
 
 class Layout:
@@ -95,6 +97,10 @@ class Layout:
                 count, body = action["count"], list(walk(action["body"]))
                 if isinstance(count, int) and count * len(body) <= _MOST_UNROLLED:
                     yield from body * count
+                elif _ROUNDS_AT_ONCE * len(body) <= _MOST_UNROLLED:
+                    count = ["max", count, 0]
+                    yield Loop(["//", count, _ROUNDS_AT_ONCE], body * _ROUNDS_AT_ONCE)
+                    yield Loop(["%", count, _ROUNDS_AT_ONCE], body)
                 else:
                     yield Loop(count, body)
 

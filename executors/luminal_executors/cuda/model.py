@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -47,16 +48,19 @@ class _Resident:
 
 
 class CudaModel:
-    def __init__(self, device: CudaDevice, folder: Path, manifest: Manifest) -> None:
+    def __init__(
+        self, device: CudaDevice, folder: Path, manifest: Manifest, share_states: bool
+    ) -> None:
         self._device, self._folder, self._manifest = device, folder, manifest
         self._signature, self._buckets = Signature(manifest["signature"]), Buckets(manifest)
         lengths = [state["bytes"] for state in manifest["states"]]
         *offsets, nbytes = starts(lengths)
         kernels, sampler = device.insist(self._load_code)
-        states, weights = device.allocate(nbytes), device.weights(folder / manifest["weights"])
+        weights = device.weights(folder / manifest["weights"])
+        states = device.shared_states(weights, nbytes) if share_states else device.allocate(nbytes)
         self._states = list(map(states.span.part, offsets, lengths))
         self._resident: _Resident | None = _Resident(kernels, sampler, weights, states)
-        self._layout = lru_cache(4 * MOST_GRAPHS)(partial(Layout, manifest))
+        self._layouts = lru_cache(4 * MOST_GRAPHS)(partial(Layout, manifest))
         self._call_bytes = device.memory_bytes - weights.span.nbytes - nbytes
         self._staged_bytes = host.memory_bytes() // 4
         self.reset()
@@ -144,23 +148,21 @@ class CudaModel:
         device = self._device
         plan = self._buckets.plan(sizes) if plan < 0 else plan
         largest = sizes if device.exact_buckets else self._buckets.largest(sizes)
-        layout = self._layout(plan, largest, self._sampler_needs(largest) if sampled else Needs())
+        layout = self._layout(plan, largest, sampled)
         if largest != sizes:
-            try:
-                if self._refusal(layout) is None:
+            if self._refusal(layout) is None:
+                with suppress(OutOfMemoryError):
                     return device.insist(partial(attempt, layout))
-            except OutOfMemoryError:
-                pass
-            layout = self._layout(plan, sizes, self._sampler_needs(sizes) if sampled else Needs())
+            layout = self._layout(plan, sizes, sampled)
         if refusal := self._refusal(layout):
             raise BadInputError(f"These inputs need {refusal}; send smaller inputs.")
         return device.insist(partial(attempt, layout))
 
-    def _sampler_needs(self, sizes: Sizes) -> Needs:
-        sampler = self._open().sampler
-        assert sampler is not None
+    def _layout(self, plan: int, sizes: Sizes, sampled: bool) -> Layout:
+        if not sampled or (sampler := self._open().sampler) is None:
+            return self._layouts(plan, sizes, Needs())
         logits_bytes = evaluate(self._manifest["port_bytes"][-1], named(sizes))
-        return sampler.needs(logits_bytes // sampler.row_bytes)
+        return self._layouts(plan, sizes, sampler.needs(logits_bytes // sampler.row_bytes))
 
     def _refusal(self, layout: Layout) -> str | None:
         for needed, most, where in (
