@@ -104,7 +104,6 @@ def _node(session: Path, gpu_type: str, ids: Sequence[str]) -> Iterator[None]:
         temp_dir=str(session),
         num_cpus=0,
         object_store_memory=128 * MIB,
-        include_log_monitor=False,
         dashboard_agent_listen_port=0,
         **_hand_over(gpu_type, ids),
     )

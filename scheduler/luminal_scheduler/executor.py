@@ -4,11 +4,10 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 from luminal.errors import InputError
 from luminal.ir.dtypes import Array
@@ -33,8 +32,6 @@ from luminal_scheduler.orders import ChatModel, Order, Start
 from luminal_scheduler.residency import Residency
 from luminal_scheduler.storage import Storage
 from luminal_scheduler.turns import Turns
-
-T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
@@ -64,6 +61,7 @@ class Executor:
     def __init__(self, device: DeviceType, lease_name: str, settings: Settings) -> None:
         self._settings = settings
         self._device = open_device(device.name, settings.executor_threads)
+        self._device.reclaim = self._evict
         self._storage = Storage(settings)
         settings.run_folder.mkdir(parents=True, exist_ok=True)
         self._lease = partial(lease, settings.run_folder, lease_name)
@@ -81,11 +79,11 @@ class Executor:
             with self._turns.take(org_id), self._lease():
                 lease_ns = time.monotonic_ns() - asked
                 try:
-                    run = self._evicting(partial(loaded.model.run, inputs))
+                    run = loaded.model.run(inputs)
                 except BadInputError as error:
                     raise InputError(str(error)) from None
                 except OutOfMemoryError as error:
-                    raise DeviceFullError(f"{error} Retry, or send smaller inputs.") from None
+                    raise DeviceFullError(str(error)) from None
         return Execution(run.outputs, load_ns, lease_ns, run.execution_ns)
 
     def obey(self, order: Order, send: Send) -> None:
@@ -93,9 +91,7 @@ class Executor:
         model = order.model
         with self._loops_lock:
             if model not in self._loops and isinstance(order, Start):
-                self._loops[model] = Loop(
-                    model.org_id, self._turns, self._lease, self._evict, self._settings
-                )
+                self._loops[model] = Loop(model.org_id, self._turns, self._lease, self._settings)
                 threading.Thread(target=self._attend, args=[model], daemon=True).start()
             if model in self._loops:
                 self._loops[model].inbox.append(Letter(order, send, time.monotonic_ns()))
@@ -156,20 +152,11 @@ class Executor:
             raise UnavailableError("Models that are generating fill the executor's memory. Retry.")
         for evicted in self._models.make_room(nbytes):
             evicted.model.close()
-        model = self._evicting(partial(self._device.load, artifact))
-        self._models.add(key, _Loaded(artifact, model), nbytes)
+        self._models.add(key, _Loaded(artifact, self._device.load(artifact)), nbytes)
         return time.monotonic_ns() - started
 
-    def _evicting(self, attempt: Callable[[], T]) -> T:
-        """Activations and compile jobs take memory too, so what should fit may not."""
-        while True:
-            try:
-                return attempt()
-            except OutOfMemoryError:
-                if not self._evict():
-                    raise
-
     def _evict(self) -> bool:
+        """Activations and compile jobs take memory too, so what should fit may not."""
         with self._models_changed:
             if evicted := self._models.evict():
                 evicted.model.close()

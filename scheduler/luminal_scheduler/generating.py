@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
-from luminal_executors import OutOfMemoryError
 from luminal_executors.generation import Engine
 from luminal_infra.errors import UnavailableError
 from luminal_infra.settings import Settings
@@ -37,7 +36,6 @@ class Loop:
         org_id: int,
         turns: Turns,
         lease: Callable[[], AbstractContextManager[None]],
-        evict: Callable[[], bool],
         settings: Settings,
     ) -> None:
         self.inbox: deque[Letter] = deque()
@@ -45,7 +43,6 @@ class Loop:
         self._org_id = org_id
         self._turns = turns
         self._lease = lease
-        self._evict = evict
         self._lease_ns = int(settings.batch_seconds * 1e9)
         self._patience = settings.queue_timeout_seconds
         self._prompt_tokens = 1
@@ -93,19 +90,11 @@ class Loop:
         with self._lease():
             until = time.monotonic_ns() + self._lease_ns
             while (now := time.monotonic_ns()) < until:
-                self._step(tabs, now)
+                tabs.record(tabs.engine.step(self._prompt_tokens), now)
                 self._tell(tabs)
                 if self.inbox or not tabs.engine.busy or self._turns.over():
                     return False
         return True
-
-    def _step(self, tabs: Tabs, now: int) -> None:
-        try:
-            tabs.record(tabs.engine.step(self._prompt_tokens), now)
-        except OutOfMemoryError as error:
-            if not self._evict():  # The steps before the newest stream came did fit.
-                newest = [tab for tab in tabs if tab.unfinished][-1]
-                tabs.end(newest, Fault("memory", f"{error} Retry, or send a shorter prompt."))
 
     def _tell(self, tabs: Tabs) -> None:
         now = time.monotonic_ns()

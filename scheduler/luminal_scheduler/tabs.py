@@ -81,9 +81,9 @@ class Tabs:
         for delta in step.deltas:
             tab, delta.request = self._owners[delta.request]
             delta.merge_into(tab.unsent)
-        for tab, error in [(self._settle(ending), ending.error) for ending in step.endings]:
-            if error:
-                self.end(tab, Fault("model", error))
+        for tab, ending in [(self._settle(ending), ending) for ending in step.endings]:
+            if ending.error:
+                self.end(tab, Fault("memory" if ending.out_of_memory else "model", ending.error))
 
     def news(self) -> dict[Send, list[News]]:
         """For each gateway that has a stream here. Those that have ended are then forgotten."""
