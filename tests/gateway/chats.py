@@ -6,9 +6,9 @@ from contextlib import nullcontext
 import transformers
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
+from luminal.language import Language
 from luminal_gateway.bodies import parse_json
 from luminal_gateway.chat.chat_completions import ChatRequest
-from luminal_gateway.prompts.jobs import Assets
 from luminal_gateway.prompts.prompter import Prompter
 
 SPECIAL = ["<unk>", "<s>", "</s>"]
@@ -80,9 +80,9 @@ def sentencepiece(normalized=False):
     return tokenizer
 
 
-def assets(source, tokenizer=None):
+def language(source, tokenizer=None):
     described = (tokenizer or byte_level()).to_str().encode()
-    return Assets(described, source, {"bos_token": "<s>", "eos_token": "</s>"}, [END])
+    return Language(described, source, {"bos_token": "<s>", "eos_token": "</s>"}, [END])
 
 
 def reference(source, tokenizer):
@@ -97,7 +97,7 @@ def asked(kind=ChatRequest, **fields):
 
 
 def prompt(source, tokenizer=None, **fields):
-    prompter = Prompter(assets(source, tokenizer), nullcontext)
+    prompter = Prompter(language(source, tokenizer), nullcontext)
     return prompter.prepare(asked(**fields).job(), 4096)[0]
 
 

@@ -109,7 +109,7 @@ def test_what_a_template_cannot_do_is_refused_with_its_cause(source, fields, cau
 
 def prepared(prompters, org, source, **variables):
     job = chats.asked(chat_template_kwargs=variables).job()
-    return prompters.prepare(org, source, lambda: chats.assets(source), job, 4096)
+    return prompters.prepare(org, source, lambda: chats.language(source), job, 4096)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from luminal_gateway.bodies import in_thread_if, parse_json, read_body
 from luminal_gateway.chat.shapes import GenerationRequest, Reply, Writer
 from luminal_gateway.errors import BadFieldError, explain
 from luminal_gateway.metering import Meter, metered
-from luminal_gateway.prompts.pool import assets_of
+from luminal_gateway.prompts.pool import language_of
 from luminal_gateway.services import caller_of, services_of
 from luminal_gateway.text_requests import wrong_route
 from luminal_scheduler.scheduler import Model
@@ -110,7 +110,7 @@ async def _prepare(request: Request, wanted: GenerationRequest, meter: Meter, bo
         raise wrong_route(meter.model, "generate text")
     job = await in_thread_if(len(body) > _LARGE_BODY_BYTES, wanted.job)
     prompts = await services.prompters.prepare(
-        version.org_id, version.graph.id, lambda: assets_of(bundle), job, context
+        version.org_id, version.graph.id, lambda: language_of(bundle), job, context
     )
     if wanted.ignore_eos and prompts[0].grammar:
         raise BadFieldError("ignore_eos", "a schema or a tool call has an end; leave one out")

@@ -13,13 +13,13 @@ from luminal_infra.errors import BadRequestError
 def main() -> None:
     gateway = socket.socket(fileno=0)
     incoming = gateway.makefile("rb")
-    assets, prompter = pickle.load(incoming), None
+    language, prompter = pickle.load(incoming), None
     while True:
         job, context = pickle.load(incoming)
         result: list[Prompt] | BadRequestError
         try:
             with WHOLE_JOB():
-                prompter = prompter or Prompter(assets, TEMPLATE_OR_SCHEMA)
+                prompter = prompter or Prompter(language, TEMPLATE_OR_SCHEMA)
                 result = prompter.prepare(job, context)
         except BadRequestError as error:
             result = error

@@ -10,14 +10,6 @@ Schema: TypeAlias = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Assets:
-    tokenizer: bytes
-    template: str | None
-    special_tokens: Mapping[str, str]
-    end_tokens: Sequence[int]
-
-
-@dataclass(frozen=True)
 class Tool:
     name: str
     parameters: Schema | None = None

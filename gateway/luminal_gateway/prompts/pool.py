@@ -12,7 +12,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from luminal.bundle import TEMPLATE, TOKENIZER, Bundle, ChatTask
-from luminal_gateway.prompts.jobs import Assets, Job, Prompt
+from luminal.language import Language
+from luminal_gateway.prompts.jobs import Job, Prompt
 from luminal_gateway.prompts.limits import TEMPLATE_OR_SCHEMA, WHOLE_JOB
 from luminal_infra.errors import BadRequestError, OverloadedError, ServiceError, UnavailableError
 
@@ -20,11 +21,11 @@ _MOST_IDLE = 16
 _IDLE_SECONDS = 900
 
 
-def assets_of(bundle: Bundle) -> Assets:
+def language_of(bundle: Bundle) -> Language:
     task = bundle.task
     assert isinstance(task, ChatTask)
     template = bundle.assets[TEMPLATE].decode() if TEMPLATE in bundle.assets else None
-    return Assets(bundle.assets[TOKENIZER], template, dict(task.special_tokens), task.end_tokens)
+    return Language(bundle.assets[TOKENIZER], template, dict(task.special_tokens), task.end_tokens)
 
 
 @dataclass
@@ -34,7 +35,7 @@ class _Process:
     writer: asyncio.StreamWriter
 
     @classmethod
-    async def start(cls, assets: Assets) -> "_Process":
+    async def start(cls, language: Language) -> "_Process":
         ours, theirs = socket.socketpair()
         with theirs:
             child = subprocess.Popen(
@@ -45,7 +46,7 @@ class _Process:
                 start_new_session=True,  # Ctrl-C must leave it to the requests that are draining.
             )
         process = cls(child, *await asyncio.open_unix_connection(sock=ours))
-        process.writer.write(pickle.dumps(assets))
+        process.writer.write(pickle.dumps(language))
         return process
 
     async def ask(self, job: Job, context: int) -> list[Prompt] | BadRequestError:
@@ -75,7 +76,7 @@ class Prompters:
         """The least recently used comes first."""
 
     async def prepare(
-        self, org_id: int, graph_id: str, assets: Callable[[], Assets], job: Job, context: int
+        self, org_id: int, graph_id: str, language: Callable[[], Language], job: Job, context: int
     ) -> list[Prompt]:
         turn, key = self._turns[org_id], (org_id, graph_id)
         try:
@@ -84,7 +85,7 @@ class Prompters:
         except TimeoutError:
             raise OverloadedError("Too many prompts wait to be encoded. Send fewer.") from None
         try:
-            process = self._take(key) or await _Process.start(assets())
+            process = self._take(key) or await _Process.start(language())
             try:
                 result = await process.ask(job, context)
             except BaseException:

@@ -9,10 +9,11 @@ from typing import Any
 
 import orjson
 
+from luminal.language import Language
 from luminal_gateway.prompts.dialects import DIALECTS, END_THINK, THINK, Dialect
 from luminal_gateway.prompts.encoder import Encoder
 from luminal_gateway.prompts.grammar import check_grammar, grammar_of
-from luminal_gateway.prompts.jobs import Assets, Check, Conversation, Job, Layout, Prompt, Texts
+from luminal_gateway.prompts.jobs import Check, Conversation, Job, Layout, Prompt, Texts
 from luminal_gateway.prompts.template import Template
 from luminal_infra.errors import BadRequestError
 
@@ -25,18 +26,20 @@ _PROBE_CALL = {"id": "a" * 9, "type": "function", "function": {"name": "probe", 
 
 
 class Prompter:
-    def __init__(self, assets: Assets, limited: Callable[[], AbstractContextManager[None]]) -> None:
+    def __init__(
+        self, language: Language, limited: Callable[[], AbstractContextManager[None]]
+    ) -> None:
         """The template runs, and schemas are compiled, within `limited`."""
-        self._assets, self._limited = assets, limited
-        self._encoder = Encoder(assets.tokenizer, assets.end_tokens)
+        self._language, self._limited = language, limited
+        self._encoder = Encoder(language.tokenizer, language.end_tokens)
         self._template: Template | None = None
 
     def prepare(self, job: Job, context: int) -> list[Prompt]:
         if isinstance(job, Texts):
             return [self._plain(prompt, job.echo, context) for prompt in job.prompts]
         with self._limited():
-            if self._template is None and self._assets.template is not None:
-                self._template = Template(self._assets.template)
+            if self._template is None and self._language.template is not None:
+                self._template = Template(self._language.template)
             if isinstance(job, Check):
                 return []
             text = self._text(job)
@@ -68,7 +71,7 @@ class Prompter:
     def _fitted(self, message: dict[str, Any]) -> dict[str, Any]:
         """A past call or its result, as this template can take it."""
         calls = message.get("tool_calls", ())
-        if calls and "tool_calls" not in (self._assets.template or ""):
+        if calls and "tool_calls" not in (self._language.template or ""):
             lines = [orjson.dumps(call["function"]).decode() for call in calls]
             return {**message, "content": "\n".join(filter(None, [message["content"], *lines]))}
         if self._dialect and self._dialect.short_ids:
@@ -81,7 +84,7 @@ class Prompter:
     def _layout(self, job: Conversation, text: str) -> Layout:
         layout, end = Layout(self._encoder.pads), text[-100:].rstrip()
         tags: list[str] = []
-        if END_THINK in (self._assets.template or "") and not end.endswith(END_THINK):
+        if END_THINK in (self._language.template or "") and not end.endswith(END_THINK):
             layout = replace(layout, thinking="begun" if end.endswith(THINK) else "maybe")
             tags += THINK, END_THINK
         if names := [tool.name for tool in job.format.tools]:
@@ -100,7 +103,7 @@ class Prompter:
         self, messages: Sequence[Any], tools: Sequence[Any], variables: Mapping[str, Any]
     ) -> str:
         fixed = {
-            **self._assets.special_tokens,
+            **self._language.special_tokens,
             "messages": messages,
             "tools": tools or None,
             "add_generation_prompt": True,

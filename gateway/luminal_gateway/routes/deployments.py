@@ -29,7 +29,7 @@ from luminal_billing.shares import charge
 from luminal_compiler import explain
 from luminal_gateway import texts
 from luminal_gateway.prompts.jobs import Check
-from luminal_gateway.prompts.pool import assets_of
+from luminal_gateway.prompts.pool import language_of
 from luminal_gateway.services import Services, TheCaller, TheServices
 from luminal_infra.errors import BadRequestError, UnavailableError
 from luminal_scheduler.fitting import fit
@@ -142,7 +142,7 @@ async def _check_prompts(services: Services, org_id: int, graph_id: str) -> None
     graphs = services.scheduler.graphs
     if (await asyncio.to_thread(graphs.get, org_id, graph_id)).task == "chat":
         bundle = (await asyncio.to_thread(graphs.served, org_id, graph_id)).bundle
-        await services.prompters.prepare(org_id, graph_id, lambda: assets_of(bundle), Check(), 0)
+        await services.prompters.prepare(org_id, graph_id, lambda: language_of(bundle), Check(), 0)
 
 
 def _accept(services: Services, org_id: int, graph_id: str, file: Path) -> StoredGraph:

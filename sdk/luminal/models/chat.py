@@ -1,6 +1,6 @@
 """From a decoder's checkpoint, whichever format it came in, to a bundle that generates text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from luminal.bundle import TEMPLATE, TOKENIZER, Bundle, ChatTask
 from luminal.errors import FormatError, GraphError
+from luminal.language import Language
 from luminal.models.decoder import Architecture, Decoder
 from luminal.models.matrices import Weight, reordered, section
 from luminal.models.quantizing import store
@@ -16,16 +17,6 @@ from luminal.models.storage import Storage
 INPUT_TABLE = "embed_tokens.weight"
 OUTPUT_TABLE = "lm_head.weight"
 ROTATED = ("q_proj.weight", "k_proj.weight", "q_proj.bias", "k_proj.bias")
-
-
-@dataclass(frozen=True)
-class Language:
-    """How text becomes a model's tokens, and which of them end a reply."""
-
-    tokenizer: bytes
-    template: str | None
-    special_tokens: Mapping[str, str]
-    end_tokens: Iterable[int]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from luminal.bundle import TEMPLATE, TOKENIZER
 from luminal.errors import FormatError, UnsupportedError
 from luminal.ir.dtypes import Array
-from luminal.models.chat import INPUT_TABLE, OUTPUT_TABLE, Checkpoint, Language, one_template
+from luminal.language import Language
+from luminal.models.chat import INPUT_TABLE, OUTPUT_TABLE, Checkpoint, one_template
 from luminal.models.families import Config, Family
 from luminal.models.folder import Folder
 from luminal.models.matrices import floats, slabs

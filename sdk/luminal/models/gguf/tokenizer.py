@@ -9,7 +9,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, NonNegativeInt
 
 from luminal.errors import FormatError, UnsupportedError
-from luminal.models.chat import Language, one_template
+from luminal.language import Language
+from luminal.models.chat import one_template
 from luminal.models.folder import validated
 
 
