@@ -23,7 +23,7 @@ class Code:
         return "\n".join(self._lines) + "\n"
 
     def line(self, text: str) -> None:
-        self._lines.append(text)
+        self._lines += [text] if text else []
 
     def fresh(self) -> str:
         return f"x{next(self._numbers)}"

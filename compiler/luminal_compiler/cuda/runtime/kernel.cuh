@@ -39,6 +39,12 @@ template <int N, class T> INLINE void store(T *to, const Pack<T, N> &pack) {
     *(decltype(bits) *)to = bits;
 }
 
+template <class T, class U> INLINE void fill(T &one, U value) { one = value; }
+template <class T, int N, class U> INLINE void fill(T (&many)[N], U value) {
+#pragma unroll
+    for (int n = 0; n < N; n++) fill(many[n], value);
+}
+
 // A thread keeps a bad index to itself until it ends: a branch here would hold up its loads.
 struct Fault {
     i64 index = 0, limit = -1;

@@ -3,8 +3,8 @@
 #include "call.cuh"
 
 INLINE char *shared_memory() {
-    extern __shared__ __align__(128) char all[];
-    return all;
+    extern __shared__ __align__(128) char dynamic[];
+    return dynamic;
 }
 
 INLINE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
