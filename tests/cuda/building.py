@@ -3,11 +3,14 @@
 import random
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
+from luminal_compiler import cases
 from luminal_compiler.cuda.toolchain import Cubin
 from luminal_compiler.cuda.workshop import CudaWorkshop
 from luminal_compiler.lowering.machine import gpu_machine
 from luminal_compiler.lowering.partition import Reach
+from luminal_compiler.precision import choice
 from luminal_compiler.tuning.buckets import GPU_LOADS, choose_buckets
 from luminal_compiler.workshop import Scheduled
 from luminal_executors.cuda.device import CudaDevice
@@ -46,6 +49,15 @@ class Built:
         driver = driver or EmulatedDriver(self.manifest["device"])
         device = CudaDevice(driver, exact_buckets=exact_buckets)
         return device.load_draft(self.folder, self.manifest)
+
+
+def narrowest(program, gpu="h100"):
+    """What `fast` makes of it if no error stands in the way, with the interpreter never asked."""
+    samples = cases.calls(program, choose_buckets(program)[0])
+    with mock.patch.object(choice, "run_each", return_value=[]):
+        return choice.choose_formats(program, gpu_machine(GPUS[gpu].capability).words, samples, [])[
+            0
+        ]
 
 
 def plan(program, *, gpu="h100", sizes=None, **planning):
