@@ -87,28 +87,36 @@ def compiled(request):
     return request.param
 
 
-@pytest.fixture(scope="module", params=["fixed", "dynamic"])
-def results(request, compiled):
-    """All rows are outputs of one graph, so that it is compiled once."""
+def all_rows(fixed):
+    """As the outputs of one graph, so that it is compiled once. Also gives its inputs."""
     graph, inputs = lm.Graph(), {}
     for row, (expression, operands, _) in enumerate(ROWS):
         names = {"lm": lm, "F": F, "sdpa": F.scaled_dot_product_attention}
         for name, data in operands.items():
             array = inputs[f"{name}{row}"] = as_input(data)
-            shape = [n if n == 1 or request.param == "fixed" else f"n{n}" for n in array.shape]
+            shape = [n if n == 1 or fixed else f"n{n}" for n in array.shape]
             names[name] = graph.input(f"{name}{row}", shape, array.dtype)
         eval(expression, names).retrieve(str(row))
-    return run(graph, inputs, compiled=compiled)
+    return graph, inputs
 
 
-@pytest.mark.parametrize("row", range(len(ROWS)), ids=[row[0] for row in ROWS])
-def test_hard_inputs_give_pytorchs_results(results, row):
+def assert_row(results, row):
     actual, expected = results[str(row)], np.asarray(ROWS[row][2])
     assert actual.shape == expected.shape
     if actual.dtype.kind == "i":
         assert actual.tolist() == expected.tolist()
     else:
         np.testing.assert_allclose(actual.astype("float64"), expected, rtol=2e-6, atol=1e-40)
+
+
+@pytest.fixture(scope="module", params=["fixed", "dynamic"])
+def results(request, compiled):
+    return run(*all_rows(request.param == "fixed"), compiled=compiled)
+
+
+@pytest.mark.parametrize("row", range(len(ROWS)), ids=[row[0] for row in ROWS])
+def test_hard_inputs_give_pytorchs_results(results, row):
+    assert_row(results, row)
 
 
 @pytest.mark.parametrize(
