@@ -229,14 +229,29 @@ def test_running_into_the_next_argument_of_an_arena_is_a_sticky_error(driver, in
             call()
 
 
+def test_a_read_only_argument_may_not_be_written_through_another(driver, tmp_path):
+    source = tmp_path / "probe.cu"
+    text = PROBE.replace("u32 *x", "const u32 *__restrict__ x")
+    source.write_text(text % "y[t] = t; __syncthreads(); y[32 + t] = x[t];")
+    span = driver.allocate(256)
+    driver.launch(driver.load("probe", None, source, 0), (1, 1), 32, [span, span])
+    with pytest.raises(DeviceLostError, match="stale read"):
+        driver.synchronize()
+
+
 def test_the_driver_refuses_what_cuda_would(driver, increment, tmp_path):
     span, pinned = driver.allocate(128), driver.pin(128)
+
+    def run(*launch):
+        driver.launch(increment, *launch)
+        driver.synchronize()
+
     misuses = {
         "No allocate in a capture": lambda: driver.capture(lambda: driver.allocate(1)),
         "No synchronize in a capture": lambda: driver.capture(driver.synchronize),
-        "No block has 2048": lambda: driver.launch(increment, (1, 1), 2048, [span, NULL]),
-        "No grid": lambda: driver.launch(increment, (0, 1), 32, [span, NULL]),
-        "2 pointers": lambda: driver.launch(increment, (1, 1), 32, [span]),
+        "No block has 2048": lambda: run((1, 1), 2048, [span, NULL]),
+        "No grid": lambda: run((0, 1), 32, [span, NULL]),
+        "2 pointers": lambda: run((1, 1), 32, [span]),
         "too much shared": lambda: driver.load("probe", None, tmp_path / "probe.cu", 228 << 10),
         "what `pin` gave": lambda: driver.upload(span, pinned.copy()),
         "not within": lambda: driver.zero(span._replace(nbytes=129)),

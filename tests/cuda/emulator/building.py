@@ -5,8 +5,11 @@ import os
 import re
 import subprocess
 import threading
+from collections import defaultdict
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -23,67 +26,86 @@ KERNEL = (
     *COMMON,
     *("-O0", "-g1", "-pipe", "-shared", "-fPIC", "-nostdlib", "-fno-exceptions", "-w"),
     *("-fno-stack-protector", "-fno-semantic-interposition", "-fno-threadsafe-statics"),
-    *(
-        "-fsanitize=address,alignment",
-        "-fno-sanitize-recover",
-        "-fno-sanitize-address-use-after-scope",
-    ),
+    *("-fsanitize=address,alignment", "-fno-sanitize-recover"),
+    *("-fno-sanitize-address-use-after-scope", "--param=asan-use-after-return=0"),
     # Each access is a call, which compiles sooner and lets the emulator look for races.
     "--param=asan-instrumentation-with-call-threshold=0",
-    "--param=asan-use-after-return=0",
 )
-INCLUDE = re.compile(r'^\s*#\s*include "(.+)"', re.MULTILINE)
+GENERATED = re.compile(r"[a-z]+_[0-9a-f]{16}-")
 
 
 class BuildError(Exception):
     pass
 
 
+class Signature(NamedTuple):
+    read_only: list[bool]
+    """For each pointer, whether the GPU may read it through a cache that writes do not update."""
+    most_threads: int
+
+
 def server():
-    path = _place("server")
+    path = CACHE / f"server-{_digest()}"
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            _build(path, *SERVER, *NATIVE.glob("*.cpp"), *NATIVE.glob("*.S"), "-lasan")
+            with _whole(path) as draft:
+                _gxx(*SERVER, *NATIVE.glob("*.cpp"), *NATIVE.glob("*.S"), "-lasan", "-o", draft)
     return path
 
 
-def library(source, capability):
-    """The kernels of a `.cu` file. Its headers are those beside it, or else the product's."""
+def stage(source, capability):
+    """A lasting copy of a `.cu` file, among the headers beside it or else the product's."""
+    found = {x.name: x for folder in (RUNTIME, source.parent) for x in folder.glob("*.cuh")}
+    headers = {name: found[name].read_text() for name in sorted(found)}
+    folder = CACHE / f"sm_{capability}-{_digest(repr(headers))}"
     text = source.read_text()
-    folders = (source.parent, RUNTIME)
-    path = _place(f"{source.stem}-sm_{capability}", text, *_headers(text, folders).values())
-    path = path.with_suffix(".so")
-    if not path.exists():
-        # Reports quote this copy, which outlives the test's own folder.
-        copy = path.with_suffix(".cu")
-        _write(copy, text)
-        arch = f"-D__CUDA_ARCH__={capability}0"
-        expanded = _gxx(
-            "-E", "-xc++", "-undef", "-nostdinc", arch, *(f"-I{folder}" for folder in folders), copy
-        )
-        _write(path.with_suffix(".ii"), expanded)
-        translated = translation.translate(expanded)
-        _build(path, *KERNEL, arch, "-include", NATIVE / "cuda.h", "-xc++", "-", text=translated)
-    return path
+    copy = folder / f"{source.stem}-{_digest(text)}.cu"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in {**headers, copy.name: text}.items():
+        if not (folder / name).exists():
+            with _whole(folder / name) as draft:
+                draft.write_text(content)
+    return copy
 
 
-def signature(library, name):
-    """How many pointers a kernel takes, and the most threads that it allows."""
-    expanded = library.with_suffix(".ii").read_text()
+def library(copy):
+    return copy.with_suffix(".so")
+
+
+def build(copies, capability):
+    """Generated files each define one name, so they can share a unit, which halves the time."""
+    units = defaultdict(list)
+    for copy in sorted(copies):
+        if not library(copy).exists():
+            units[copy.parent if GENERATED.match(copy.name) else copy].append(copy)
+    for unit in units.values():
+        _build_unit(unit, f"-D__CUDA_ARCH__={capability}0")
+
+
+@cache
+def signature(copy, name):
+    expanded = copy.with_suffix(".ii").read_text()
     if not (found := re.search(rf"__global__([^;{{]*)\b{name}\s*\(([^;{{]*)", expanded)):
-        raise BuildError(f"{library.with_suffix('.cu')} has no kernel {name}.")
+        raise BuildError(f"{copy} has no kernel {name}.")
+    pointers = re.findall(r"([^,]*)\*([^,]*)", found[2])
+    read_only = ["const " in kind and "__restrict__" in rest for kind, rest in pointers]
     bound = re.search(r"__launch_bounds__\((\d+)[,)]", found[1])
-    return found[2].count("*"), int(bound[1]) if bound else 1024
+    return Signature(read_only, int(bound[1]) if bound else 1024)
 
 
-def _headers(text, folders, found=None):
-    found = {} if found is None else found
-    for name in INCLUDE.findall(text):
-        path = next((folder / name for folder in folders if (folder / name).exists()), None)
-        if path and name not in found:
-            found[name] = path.read_text()
-            _headers(found[name], folders, found)
-    return found
+def _build_unit(copies, architecture):
+    unit = "".join(f'#include "{copy}"\n' for copy in copies)
+    expanded = _gxx("-E", "-undef", "-nostdinc", architecture, "-xc++", "-", text=unit)
+    first, *others = copies
+    for copy in copies:
+        with _whole(copy.with_suffix(".ii")) as draft:
+            draft.write_text(expanded)
+    with _whole(library(first)) as draft:
+        options = (*KERNEL, architecture, "-include", NATIVE / "cuda.h", "-o", draft)
+        _gxx(*options, "-xc++", "-", text=translation.translate(expanded))
+        for copy in others:
+            with _whole(library(copy)) as link:
+                link.hardlink_to(draft)
 
 
 @cache
@@ -92,24 +114,16 @@ def _own_text():
     return "".join([_gxx("--version"), *(path.read_text() for path in files)])
 
 
-def _place(name, *texts):
-    CACHE.mkdir(parents=True, exist_ok=True)
-    digest = hashlib.sha256("\0".join([_own_text(), *texts]).encode()).hexdigest()
-    return CACHE / f"{name.replace('.', '_')}-{digest[:16]}"
+def _digest(text=""):
+    return hashlib.sha256(f"{_own_text()}\0{text}".encode()).hexdigest()[:16]
 
 
-def _draft(path):
-    return path.with_name(f"{path.name}.{os.getpid()}.{threading.get_ident()}")
-
-
-def _write(path, text):
-    _draft(path).write_text(text)
-    _draft(path).replace(path)
-
-
-def _build(path, *arguments, text=None):
-    _gxx(*arguments, "-o", _draft(path), text=text)
-    _draft(path).replace(path)
+@contextmanager
+def _whole(path):
+    """Other processes share the cache, and must not see a file half written."""
+    draft = path.with_name(f"{path.name}.{os.getpid()}.{threading.get_ident()}")
+    yield draft
+    draft.replace(path)
 
 
 def _gxx(*arguments, text=None):

@@ -33,10 +33,8 @@ class MisuseError(AssertionError):
 @dataclass(eq=False)
 class Kernel:
     name: str
-    library: Path
+    source: Path
     shared_bytes: int
-    parameters: int
-    most_threads: int
 
 
 @dataclass(eq=False)
@@ -94,6 +92,7 @@ class EmulatedDriver:
         self._random = random.Random(seed)
         self._user = threading.RLock()
         self._pinned = weakref.WeakValueDictionary()
+        self._unbuilt = set()
         self._stream, self._results, self._captured = [], [], None
 
     @_call()
@@ -153,19 +152,20 @@ class EmulatedDriver:
     def load(self, name, cubin, source, shared_bytes):
         """Only the source is read, so a test need not build the cubin."""
         _require(shared_bytes <= self.gpu.block_shared_bytes, f"{name}: too much shared memory.")
-        library = building.library(source, self.gpu.capability)
-        return Kernel(name, library, shared_bytes, *building.signature(library, name))
+        return Kernel(name, building.stage(source, self.gpu.capability), shared_bytes)
 
     @_call(capturable=True)
     def launch(self, kernel, blocks, threads, arguments):
         _require(0 < blocks[0] < 1 << 31 and 0 < blocks[1] < 1 << 16, f"No grid is {blocks}.")
-        _require(threads in range(32, kernel.most_threads + 1, 32), f"No block has {threads}.")
-        _require(len(arguments) == kernel.parameters, f"It takes {kernel.parameters} pointers.")
         _require(len(arguments) <= MOST_ARGUMENTS, "A kernel's parameters must fit in 4 KiB.")
         _require(all(span.address % 16 == 0 for span in arguments), "Align arguments to 16 bytes.")
         arguments = list(arguments)
+        self._unbuilt.add(kernel.source)
 
         def run():
+            read_only, most_threads = building.signature(kernel.source, kernel.name)
+            _require(threads in range(32, most_threads + 1, 32), f"No block has {threads} threads.")
+            _require(len(arguments) == len(read_only), f"It takes {len(read_only)} pointers.")
             seed = self._random.getrandbits(63)
             traffic = self._process.launch(kernel, blocks, threads, arguments, seed, self.profiled)
             self.launched.append((kernel.name, traffic))
@@ -238,6 +238,8 @@ class EmulatedDriver:
 
     def _drain(self):
         steps, self._stream = self._stream, []
+        sources, self._unbuilt = self._unbuilt, set()
+        building.build(sources, self.gpu.capability)
         for work, owners in steps:
             if self.fault:
                 return

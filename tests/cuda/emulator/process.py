@@ -59,11 +59,15 @@ class Process:
     def launch(self, kernel, blocks, threads, arguments, seed, profiled):
         """Run a kernel to its end, and return its `Traffic` if it is profiled."""
         child = self._child or self._start()
-        ranks = {at: n for n, at in enumerate(sorted({span.address for span in arguments}))}
+        read_only = building.signature(kernel.source, kernel.name).read_only
+        pointers = list(zip(arguments, read_only, strict=True))
+        ranks = {pointer: n for n, pointer in enumerate(sorted(set(pointers)))}
         words = [self._used, *blocks, threads, kernel.shared_bytes, seed, +profiled, len(arguments)]
-        for address, nbytes in arguments:
-            words += [address and address + ranks[address] % VIEWS * VIEW_BYTES, nbytes]
-        child.stdin.write(" ".join(map(str, [*words, kernel.name, kernel.library])) + "\n")
+        for span, flag in pointers:
+            view = ranks[span, flag] % VIEWS * VIEW_BYTES
+            words += [span.address and span.address + view, span.nbytes, +flag]
+        words += [kernel.name, building.library(kernel.source)]
+        child.stdin.write(" ".join(map(str, words)) + "\n")
         child.stdin.flush()
         if not (reply := child.stdout.readline()):
             child.wait()

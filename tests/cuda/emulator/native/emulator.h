@@ -20,6 +20,7 @@ constexpr int GARBAGE = 0xff;
 struct Span {
     uintptr_t address;
     size_t bytes;
+    int read_only; // A `const __restrict__` argument.
 };
 
 struct Launch {
@@ -30,8 +31,7 @@ struct Launch {
     Span arguments[MOST_ARGUMENTS];
 };
 
-// Where a thread is. Kernels are built without optimisation, so each call in their text is one
-// call.
+// Where a thread is. Kernels are built without optimisation, so no call is merged or cloned.
 struct Place {
     void *innermost, *in_kernel;
     uintptr_t path; // A hash of all the calls between.

@@ -132,6 +132,15 @@ void note_read(SharedCell &cell) {
     latest = read;
 }
 
+// A GPU may read such an argument through a cache that the launch's own writes do not update.
+void forbid_read_only(uintptr_t address) {
+    for (Span *span = launch.arguments; span < launch.arguments + launch.argument_count; span++)
+        if (span->read_only && address - span->address < span->bytes) {
+            describe(address);
+            fail("stale read: a const __restrict__ argument is written in the same launch");
+        }
+}
+
 Time later(Time a, Time b) { return a > b ? a : b; }
 
 } // namespace
@@ -166,7 +175,8 @@ void land_copy(uintptr_t address, size_t bytes) {
 }
 
 void in_device(uintptr_t address, size_t bytes, Use use) {
-    if (use == READ && bytes < 4 && device().untouched(address)) return;
+    if (!device().untouched(address)) forbid_read_only(address);
+    else if (use == READ && bytes <= 4) return;
     device().each(address, bytes, [&](DeviceCell &cell, size_t at, unsigned width) {
         if (!ordered_in_grid(cell.write))
             conflict({at, width, cell.write, "wrote", nullptr, here().in_kernel}, use);

@@ -68,9 +68,8 @@ static bool read_launch() {
               &launch.threads, &launch.shared_bytes, &launch.seed, &launch.profiled,
               &launch.argument_count) != 8)
         return false;
-    for (unsigned i = 0; i < launch.argument_count; i++)
-        if (scanf("%lu %zu", &launch.arguments[i].address, &launch.arguments[i].bytes) != 2)
-            return false;
+    for (Span *span = launch.arguments; span < launch.arguments + launch.argument_count; span++)
+        if (scanf("%lu %zu %d", &span->address, &span->bytes, &span->read_only) != 3) return false;
     if (scanf("%255s %4095[^\n]", name, library) != 2) return false;
     void *loaded = dlopen(library, RTLD_NOW);
     if (!loaded || !(launch.kernel = dlsym(loaded, name))) fail("%s", dlerror());
