@@ -1,6 +1,7 @@
 """The executor's own code, on the emulated driver: buffers, graphs, timing and failures."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from luminal_executors import (
 from luminal_executors.cuda.device import CudaDevice
 from luminal_executors.cuda.driver import Identity
 from luminal_executors.cuda.verification import Trial
+from tests.cuda import handmade
 from tests.cuda.handmade import Counting, counter, expected, inputs
 
 MIB = 1 << 20
@@ -247,6 +249,22 @@ def test_a_wrong_plan_fails_verification_each_time_and_holds_no_memory(device, d
         with pytest.raises(VerificationError, match=r"'y' is off by 0\.923"):
             device.load(artifact)
         assert not driver.allocations
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "fault"),
+    [
+        ("*calls += 1", "*calls += 2", "'y' is off by"),  # Only the second call shows it.
+        ("values[i] + *calls", "values[i] + 0 / *calls", "'y' is off by nan"),
+        ("ids[i] >= 100", "ids[i] >= 2", "refused inputs"),
+    ],
+)
+def test_a_wrong_kernel_fails_verification(device, tmp_path, monkeypatch, right, wrong, fault):
+    planted = tmp_path / "planted.cu"
+    planted.write_text(Path(handmade.SOURCE).read_text().replace(right, wrong))
+    monkeypatch.setattr(handmade, "SOURCE", str(planted))
+    with pytest.raises(VerificationError, match=fault):
+        device.load(counter(tmp_path, trials=[[trial(0)]]))
 
 
 def test_an_artifact_for_another_device_is_refused(device, tmp_path):

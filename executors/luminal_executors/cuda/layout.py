@@ -3,7 +3,7 @@
     outputs | tokens | Call | draws | inputs | scratch | slots
 
 What comes down ends with `Call`, and what goes up starts with it, so each way can be one copy.
-The staging buffer mirrors all that lies before the scratch.
+Pinned memory mirrors all that lies before the scratch.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
