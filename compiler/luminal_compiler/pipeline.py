@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +17,7 @@ from luminal.ir.program import Program
 from luminal_compiler.backend import Backend
 from luminal_compiler.cpu.toolchain import find_compiler
 from luminal_compiler.cpu.workshop import cpu_backend
+from luminal_compiler.cuda.workshop import cuda_backend
 from luminal_compiler.drafts import Drafts
 from luminal_compiler.options import VERSION, Lease, Options, Progress
 from luminal_compiler.precision.fast import Fast
@@ -67,8 +68,6 @@ def compile_program(
 
 def _backend(options: Options) -> Backend:
     if gpu := GPUS.get(options.device):
-        from luminal_compiler.cuda.workshop import cuda_backend
-
         return cuda_backend(gpu)
     return cpu_backend(options.threads or host.cores())
 
@@ -77,9 +76,10 @@ def _backend(options: Options) -> Backend:
 class _Findings:
     """What is known of the finished code. An error is None if it was not measured."""
 
-    kernel_ns: Iterable[Sequence[float]]
+    kernel_ns: list[list[float]]
     error: float | None = None
     narrow_error: float | None = None
+    pending_checks: int = 0
 
 
 class _Compilation:
@@ -134,8 +134,9 @@ class _Compilation:
         if self.bench:
             findings = self._measure(self.bench, model, manifest)
         else:
-            findings = _Findings(forecast.kernel_ns(workshop, x) for x in model)
             manifest["trials"] = verification.store(folder, self._trials(len(model)))
+            estimates = [forecast.kernel_ns(workshop, scheduled) for scheduled in model]
+            findings = _Findings(estimates, pending_checks=len(manifest["trials"]))
         (folder / report.FILE).write_text(self._report(model, tally, findings).model_dump_json())
         return Artifact.seal(folder, {**manifest, "compiler": VERSION})
 
@@ -166,6 +167,7 @@ class _Compilation:
         return report.Report(
             device=self.backend.title,
             measured=measured,
+            pending_checks=findings.pending_checks,
             fast=self.fast.report(findings.narrow_error) if self.fast else None,
             budget=self.options.budget,
             compile_seconds=time.monotonic() - self.started,

@@ -120,3 +120,8 @@ def test_the_smallest_and_largest_calls_spill_nothing_and_use_tensor_cores(
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_spills_nothing_and_narrows_onto_tensor_cores(name, precision, gpu, tmp_path):
     check(MODELS[name](), gpu, precision, tmp_path)
+
+
+@pytest.mark.long
+def test_all_of_llamas_layers_build_as_two_do(tmp_path):
+    check(llama("q8", layers=32), "h100", "fast", tmp_path)

@@ -9,8 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import luminal as lm
+from luminal.cli import app
 from luminal.errors import CompileError, UnsupportedError
 from luminal.ir import caches, interpreter
 from luminal.ir.samples import sample_inputs, trial_step
@@ -73,18 +75,13 @@ def plant(monkeypatch, code, where):
     monkeypatch.setattr(CudaWorkshop, "_print", planted)
 
 
-def first_candidate():
-    """True of the second schedule that is printed, which is the first that the search proposes."""
-    seen = []
-    return lambda _, choice: seen.append(choice) or len(seen) == 2
-
-
-def search_for_two_rounds(folder):
+def search_with_a_bad_first_round(code, folder, monkeypatch):
     stop, rounds = threading.Event(), []
+    plant(monkeypatch, code, lambda *_: len(rounds) == 1)
 
     def count(step):
         rounds.extend([step] * (step.stage == "searching"))
-        if len(rounds) > 2:
+        if len(rounds) > 3:
             stop.set()
 
     options = Options("h100", budget=1e6, cache=None)
@@ -146,6 +143,20 @@ def test_wrong_code_in_an_unmeasured_artifact_never_serves(unmeasured, tmp_path)
         load(Artifact.open(folder))
 
 
+def test_a_graph_that_refuses_made_up_inputs_is_not_said_to_be_checked_later(tmp_path):
+    graph = lm.Graph()
+    ids = graph.input("ids", (4,), "int32") - 1000
+    lm.nn.functional.embedding(ids, graphs.weight(graph, 5, 8)).retrieve("y")
+    compile_program(graph.program(), tmp_path, Options("h100"))
+    assert "the graph refused every made-up input" in explain(tmp_path).text()
+
+
+def test_the_command_says_that_it_measured_nothing(tmp_path):
+    layer().save(tmp_path / "graph.lmg")
+    arguments = ["compile", f"{tmp_path}/graph.lmg", "--device", "t4", "-o", f"{tmp_path}/built"]
+    assert "Not measured: this machine has no t4" in CliRunner().invoke(app, arguments).output
+
+
 def test_the_default_is_the_best_schedule_that_does_not_spill(tmp_path, monkeypatch):
     def ranked(estimator):
         yield from (tuple(n * (x == "threads") for x in estimator.space.knobs) for n in range(3))
@@ -173,20 +184,31 @@ def test_with_the_gpu_the_search_measures_and_the_model_runs_there():
 
 @pytest.mark.usefixtures("emulated_gpu")
 def test_a_candidate_that_spoils_the_device_costs_only_itself(tmp_path, monkeypatch):
-    plant(monkeypatch, WILD_WRITE, first_candidate())
-    artifact, report = search_for_two_rounds(tmp_path), explain(tmp_path).report
-    assert report.failed_trials == 1
+    artifact = search_with_a_bad_first_round(WILD_WRITE, tmp_path, monkeypatch)
+    report = explain(tmp_path).report
+    assert report.failed_trials >= 1
     assert report.trials >= 1
     assert_works(load(artifact))
 
 
 @pytest.mark.usefixtures("emulated_gpu")
 def test_a_candidate_that_spills_is_never_run(tmp_path, monkeypatch):
-    plant(monkeypatch, SPILL + WILD_WRITE, first_candidate())
-    search_for_two_rounds(tmp_path)
+    search_with_a_bad_first_round(SPILL + WILD_WRITE, tmp_path, monkeypatch)
     report = explain(tmp_path).report
-    assert report.spilled_trials >= 1
+    assert report.spilled_trials >= 2
     assert report.failed_trials == 0
+
+
+@pytest.mark.usefixtures("emulated_gpu")
+def test_a_partition_that_spoils_the_device_leaves_the_default(tmp_path, monkeypatch):
+    plant(monkeypatch, WILD_WRITE, lambda space, _: sum(x.is_dot for x in space.kernel.steps) > 1)
+    graph, stop = lm.Graph(), threading.Event()
+    x = (graph.input("x", (64, 32)) @ graphs.weight(graph, 32, 32)).tanh()
+    (x @ graphs.weight(graph, 32, 16)).retrieve("y")
+    stop.set()
+    compile_program(graph.program(), tmp_path, Options("h100", budget=1e6, cache=None), stop=stop)
+    report = explain(tmp_path).report
+    assert (report.failed_trials, len(report.plans[0].kernels)) == (1, 2)
 
 
 def test_a_full_gpu_is_reported_as_that(tmp_path):
@@ -225,11 +247,9 @@ def test_tf32_is_left_out_where_a_result_cancels():
     assert formats(c=inputs["b"] + inputs["c"] / 1000) == {}
 
 
-def test_a_fast_chat_model_is_held_to_its_divergence_when_it_is_first_loaded(tmp_path, monkeypatch):
-    monkeypatch.setattr("luminal_compiler.drafts.choose_buckets", lambda *_: [one_token])
+def test_a_fast_chat_model_is_held_to_its_divergence_when_it_is_first_loaded(tmp_path):
     shape = {"width": 64, "inner": 64, "heads": 2, "kv_heads": 1, "vocabulary": 64}
-    program = caches.resized(decoders.decoder("q8", **shape), 4)
-    one_token = program.paging.sizes(1, 1, 64)
+    program = caches.resized(decoders.decoder("q8", **shape), 4)  # Only one stream fits.
     artifact = compile_program(program, tmp_path, Options("h100", budget=0, precision="fast"))
     fast, inputs = explain(tmp_path).report.fast, trial_step(program, seed=5)
     assert {"int8 by blocks", "float16 caches"} <= fast.formats.keys()

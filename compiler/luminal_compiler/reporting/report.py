@@ -77,7 +77,9 @@ class FastReport(BaseModel):
 class Report(BaseModel):
     device: str
     measured: bool
-    """Whether the code has run on its device. If not, its executor verifies it first."""
+    """Whether the code has run on its device."""
+    pending_checks: int
+    """If it has not, those that it must pass there before it serves."""
     fast: FastReport | None
     budget: float
     compile_seconds: float

@@ -34,7 +34,7 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
     if report.roofline:
         yield "Roofline", _rates(report.roofline)
     yield "Search", _search(report)
-    if not report.measured:
+    if report.pending_checks:
         yield "Error", "not measured yet: it is checked on the device before it first serves"
     elif (error := report.error) is not None:
         yield "Error", f"{error:.1e} of the outputs' range, against the reference interpreter"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from luminal.errors import ShapeError
-from luminal.ir import dims
+from luminal.ir import caches, dims
 from luminal.ir.node import Node, toposort
 from luminal.ir.ops import REDUCTIONS, Op
 from luminal.ir.program import Program
@@ -57,8 +57,10 @@ _LONG_TEXT = (1, 2048)
 
 def choose_buckets(program: Program, loads: Loads = CPU_LOADS) -> list[dict[str, int]]:
     """From small to large."""
-    if program.paging is not None:
-        return [program.paging.sizes(*step) for step in loads.steps]
+    if (paging := program.paging) is not None:
+        # No step writes more pages than the caches have.
+        written = {x: x[0] * -(-x[1] // paging.page_tokens) for x in loads.steps}
+        return [paging.sizes(*x) for x in loads.steps if written[x] <= caches.capacity(program)]
     fitted = (fit(program, wanted) for wanted in _wanted(program, loads))
     found = list({_scale(sizes): sizes for sizes in fitted if sizes}.values())
     smallest, *larger = found or [fit_sizes(program, {})]

@@ -29,6 +29,7 @@ from luminal_executors import OutOfMemoryError
 _VARIANTS, _KERNELS_PER_ROUND = 2, 6
 _TIMING_SECONDS, _FINAL_SECONDS = 0.25, 0.5
 _NEGLIGIBLE_SHARE, _NEGLIGIBLE_NS = 0.003, 1000
+_FAILURES = (ChildDiedError, OutOfMemoryError)
 
 
 @dataclass
@@ -106,7 +107,13 @@ class Search:
         default, searched = entrants[0], self._searched(entrants)
         if searched or self.elapsed > self.options.budget / 3:
             entrants = [default, *searched]
-        ns = self.bench.time(entrants, _TIMING_SECONDS)
+        try:
+            ns = self.bench.time(entrants, _TIMING_SECONDS)
+        except _FAILURES:
+            if len(entrants) == 1:
+                raise
+            self.tally.failures += 1
+            searched, ns = [], self.bench.time([default], _TIMING_SECONDS)
         totals = ns.sum(axis=2)
         ratios = _typical(totals / np.maximum(totals[:, :1], 1))
         number = int(np.argmin(ratios)) if ratios.min() < 0.98 else 0
@@ -176,7 +183,7 @@ class Search:
         found: dict[Tuner, dict[Choice, float]] = {tuner: {} for tuner, _ in tried}
         try:
             ns = self.bench.time([course.variant(x) for x in ({}, *variants)], _TIMING_SECONDS)
-        except (ChildDiedError, OutOfMemoryError):
+        except _FAILURES:
             self.tally.failures += len(tried) == 1
             for tuner, choice in tried:
                 alone = self._measure(course, [{tuner: choice}]) if len(tried) > 1 else {}

@@ -46,7 +46,6 @@ def export(
         bundle = load_bundle(source, weights, scratch=output.parent)
         lmg.write(bundle, output)
     size, task = output.stat().st_size, bundle.task.kind
-    measured = "trials" not in artifact.manifest
     if as_json:
         found = {"path": str(output), "size": size, "name": bundle.name, "task": task}
         show_json(found | {"signature": describe(bundle.main)})
@@ -113,9 +112,10 @@ def compile_locally(
         show(f"Wrote the artifact {artifact.id} to {output} ({artifact.nbytes / 1e6:.1f} MB).")
         if not measured:
             show(
-                f"Not measured: this machine has no {device}, so a cost model chose the schedules. "
-                "The artifact is verified on that GPU before it first serves."
+                f"Not measured: this machine has no {device}, so a cost model chose the schedules."
             )
+        if artifact.manifest.get("trials"):
+            show("It is verified on that GPU before it first serves.")
 
 
 @contextmanager

@@ -5,9 +5,6 @@
 #define EXPORT __attribute__((visibility("default")))
 #define INLINE static inline __attribute__((always_inline))
 
-typedef int64_t Index;
-typedef uint64_t Natural;
-
 struct call;
 
 /* Does tasks `first` to `last` (excluded) of a kernel, with this thread's own `scratch`. */
@@ -43,6 +40,10 @@ struct kernel {
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t greatest(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/* Where neither is negative. */
+INLINE int64_t quot(uint64_t a, uint64_t b) { return a / b; }
+INLINE int64_t rem(uint64_t a, uint64_t b) { return a % b; }
 
 /* A dynamic divisor is zero only where the tensor is empty and the result goes unused. */
 INLINE int64_t floor_div(int64_t a, int64_t b) { return b > 0 ? a / b - (a % b < 0) : 0; }
