@@ -11,6 +11,7 @@ from luminal.ir import dims
 from luminal.ir.dims import Dim, Name
 
 _CALLS = {"//": "floor_div", "%": "floor_mod", "min": "least", "max": "greatest"}
+_NATURAL_CALLS = _CALLS | {"//": "quot", "%": "rem"}
 
 
 class Code:
@@ -41,7 +42,10 @@ class Code:
         inner = Code()
         inner._defined, inner._numbers = self._defined.new_child(), self._numbers
         yield inner
-        self._lines += [*f"{header} {{".strip().split("\n"), *(f"  {x}" for x in inner._lines), end]
+        lines = inner._lines
+        if lines[:1] != ["{"] or not all(line.startswith(" ") for line in lines[1:-1]):
+            lines = ["", *(f"  {line}" for line in lines), ""]  # Or else its one scope will do.
+        self._lines += [*f"{header} {{".strip().split("\n"), *lines[1:-1], end]
 
     def sizes(self, names: Iterable[str], source: str) -> None:
         for number, name in enumerate(names):
@@ -49,17 +53,11 @@ class Code:
 
 
 def integer(value: Dim) -> str:
-    """`value` as an expression that needs no brackets. The runtime says how wide an `Index` is."""
-    if isinstance(value, int):
-        return _number(value)
-    summands = []
-    for monomial, coefficient in value.terms:
-        factors = [*map(_factor, monomial)]
-        if coefficient != 1 or not factors:
-            factors.append(_number(coefficient))
-        summands.append(" * ".join(factors))
-    text = " + ".join(summands).replace("+ -", "- ")
-    return text if text.isidentifier() else f"({text})"
+    """`value` as an expression that needs no brackets around it."""
+    match dims.terms(value):
+        case () | (((), _),) | (((_,), 1),):
+            return _bare(value)
+    return f"({_bare(value)})"
 
 
 def _number(value: int) -> str:
@@ -69,11 +67,16 @@ def _number(value: int) -> str:
 def _factor(factor: Name | dims.Call) -> str:
     if isinstance(factor, Name):
         return factor.name
-    left, right = integer(factor.left), integer(factor.right)
-    if (
-        factor.op in ("//", "%")
-        and isinstance(factor.right, int)
-        and dims.bounds(factor.left)[0] >= 0
-    ):
-        return f"(Index)((Natural){left} {factor.op[0]} {right})"
-    return f"{_CALLS[factor.op]}({left}, {right})"
+    natural = dims.bounds(factor.left)[0] >= 0 and dims.bounds(factor.right)[0] > 0
+    function = (_NATURAL_CALLS if natural else _CALLS)[factor.op]
+    return f"{function}({_bare(factor.left)}, {_bare(factor.right)})"
+
+
+def _bare(value: Dim) -> str:
+    summands = []
+    for monomial, coefficient in dims.terms(value):
+        factors = [*map(_factor, monomial)]
+        if coefficient != 1 or not factors:
+            factors.append(_number(coefficient))
+        summands.append(" * ".join(factors))
+    return " + ".join(summands).replace("+ -", "- ") or "0"

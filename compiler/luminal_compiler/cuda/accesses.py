@@ -11,6 +11,7 @@ from luminal.ir import dims
 from luminal.ir.dtypes import DType
 from luminal.ir.node import postorder
 from luminal.ir.ops import Op
+from luminal_compiler.lowering.formulas import cast
 from luminal_compiler.terms import Axis, Sizes, extent, volume
 from luminal_compiler.tiles import Kind, Step, Value, Words, lane_slope, parts
 from luminal_executors.gpus import Gpu
@@ -126,8 +127,7 @@ class Operand:
     @property
     def is_copy(self) -> bool:
         load = self.value
-        plain = load.op is Kind.LOAD and not load.guards and not is_local(load)
-        return plain and self.deep.width > 1
+        return load.op is Kind.LOAD and not load.guards and not is_local(load)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +161,8 @@ class Product:
         rows, columns = sides[::turn]
         product = cls(step, rows, columns, "_".join(["mma", *names]) if kinds else None)
         block = product.block * product.itemsize
-        fits = RUN <= block <= _LONGEST_BLOCK and block.bit_count() == 1
+        least = RUN if dot.dtype.is_integer else 2 * RUN  # Half an instruction takes zeros as well.
+        fits = least <= block <= _LONGEST_BLOCK and block.bit_count() == 1
         return product if fits or not step.nested else None
 
     @cached_property
@@ -200,6 +201,11 @@ def _narrowest(step: Step, gpu: Gpu, tf32: bool) -> tuple[tuple[Value, ...], tup
     if kinds in halves if dot.dtype is DType.FLOAT32 else _are_bytes(dot.dtype, kinds):
         return narrow, kinds
     rounded = tf32 and dot.dtype is DType.FLOAT32 and gpu.capability >= 80
+    if rounded and any(
+        x.op is Kind.LOAD and x.operands and x.dtype is DType.FLOAT16 for x in narrow
+    ):
+        # What meets a float16 cache has its range, and float16 has all the digits of tf32.
+        return tuple(cast(x, DType.FLOAT16) for x in narrow), ("f16", "f16")
     return dot.operands, ("f32",) if rounded else ()
 
 

@@ -141,7 +141,7 @@ def _panels(step: Step, panels: Panels, block: Block, gpu: Gpu) -> Cost:
         + (turns - 1) * max(unhidden, latency)
         + epilogue.latency
         + finishing * _ISSUE_GAP,
-        registers=_SPARE_REGISTERS + held * max(product.itemsize // 4, 1),
+        registers=2 * _SPARE_REGISTERS + held * max(product.itemsize // 4, 1),
     )
 
 
@@ -154,7 +154,8 @@ def _feeds(side: Side, panels: Panels, block: Block, gpu: Gpu) -> Iterable[Cost]
     if panels.is_copied(side) and gpu.capability >= 80:
         yield Cost(3 * items, formula.latency / (panels.stages - 1), registers=items)
     else:
-        instructions = formula.instructions(side.width) + (3 * side.width if operand.wide else 1)
+        scattered = operand.wide and not (side is panels.columns and panels.transposed)
+        instructions = formula.instructions(side.width) + (3 * side.width if scattered else 1)
         registers = items * (1 + formula.registers(side.width))
         yield Cost(items * instructions, formula.latency, registers=registers)
     for factor in operand.factors:

@@ -8,8 +8,9 @@ import math
 from collections.abc import Iterator
 from functools import cache
 
+from luminal_compiler.cuda.accesses import RUN
 from luminal_compiler.cuda.costs import BARRIER, GHZ, MEMORY, Cost, step_cost
-from luminal_compiler.cuda.methods import Block, Method
+from luminal_compiler.cuda.methods import WARP, Block, Method, Panels, Teams
 from luminal_compiler.cuda.schedule import Schedule, Space, local_bytes
 from luminal_compiler.terms import volume
 from luminal_compiler.tiles import Kind, Step
@@ -17,12 +18,14 @@ from luminal_compiler.tuning import estimator
 from luminal_compiler.tuning.estimator import Estimate, descend
 from luminal_compiler.tuning.space import Choice
 
-_LAUNCH_NS, _CYCLES_TO_START_A_BLOCK = 1500, 50
+_LAUNCH_NS, _NS_TO_START_A_BLOCK, _CYCLES_FOR_A_WARP = 1500, 0.5, 12
 _REGISTERS, _MOST_REGISTERS, _MOST_RESIDENT = 65536, 255, 16
 _L2_BYTES_PER_CYCLE = 28
 """For one multiprocessor, while all of them read."""
 _REACHABLE = 0.9
 """Of the memory's rated bandwidth."""
+_ROW_BYTES = 8
+"""What each jump to another row of memory costs, as so many bytes more."""
 _FRUGAL = (0.8, 0.6, 0.45, 0.3, 0.15)
 _SORTING_STEP = 60
 
@@ -118,10 +121,16 @@ class Estimator(estimator.Estimator[Space]):
         each = -(-blocks // gpu.processors)
         # A few multiprocessors that read alone get twice their share of the cache.
         rate = _L2_BYTES_PER_CYCLE * min(max(gpu.processors / blocks, 1), 2)
-        busy = each * _blend(cost.busy + _CYCLES_TO_START_A_BLOCK, cost.nbytes / rate)
+        busy = each * _blend(
+            cost.busy + _CYCLES_FOR_A_WARP * block.threads / WARP, cost.nbytes / rate
+        )
         compute = _blend(busy, -(-each // resident) * cost.alone) / GHZ
-        traffic = self._cold_bytes / (_REACHABLE * gpu.bytes_per_ns)
-        ns = _LAUNCH_NS + MEMORY / GHZ + _blend(compute, traffic)
+        run = min(itertools.starmap(_run, schedule.methods.items()), default=math.inf)
+        traffic = self._cold_bytes * (1 + _ROW_BYTES / run) / (_REACHABLE * gpu.bytes_per_ns)
+        # Nothing hides the wait for the sizes, nor that for the last part of a split tile.
+        waiting = MEMORY * (1 if schedule.parts == 1 else 5) / GHZ
+        starting = _LAUNCH_NS + _NS_TO_START_A_BLOCK * min(blocks, gpu.processors * resident)
+        ns = starting + waiting + _blend(compute, traffic)
         return Estimate(compute, traffic, blocks, ns), cost.registers / most
 
     def _block_cost(self, schedule: Schedule) -> Cost:
@@ -136,7 +145,7 @@ class Estimator(estimator.Estimator[Space]):
             kernel, merge = split.kernel, of(split.merge)
             totals = sum(local_bytes(x, schedule.pitches) or 0 for x in split.totals)
             moved = 2 * totals / schedule.parts if isinstance(totals, int) else 0
-            merging = Cost(merge.busy / schedule.parts, merge.alone + 3 * MEMORY, moved)
+            merging = Cost(merge.busy / schedule.parts, merge.alone, moved)
             total = merging + Cost(nbytes=merge.nbytes / schedule.parts, registers=merge.registers)
         total += of(kernel.head + kernel.tail) + Cost(alone=MEMORY * bool(kernel.bounds))
         if kernel.stream:
@@ -155,6 +164,15 @@ class Estimator(estimator.Estimator[Space]):
         if key not in self._known:
             self._known[key] = step_cost(step, method, block, self.space.gpu)
         return self._known[key]
+
+
+def _run(step: Step, method: Method) -> float:
+    """The neighbouring bytes of a weight that a block asks for at once."""
+    if isinstance(method, Panels):
+        return method.nbytes
+    if isinstance(method, Teams) and method.across:
+        return method.size * RUN * (2 if step.nested else 1)
+    return math.inf
 
 
 def _blend(a: float, b: float) -> float:

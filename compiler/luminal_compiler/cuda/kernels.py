@@ -32,7 +32,6 @@ def print_kernel(space: Space, choice: Choice) -> Source:
     with code.block(printer.heading()) as body:
         if indices is not None:
             body.line("typedef i32 Index;")
-            body.line("typedef u32 Natural;")
         printer.prologue(body)
         printer.tasks(body)
         body.line("report(call, fault);")

@@ -11,8 +11,9 @@ from typing import TypeAlias
 
 from luminal.ir import dims
 from luminal_compiler.cuda.accesses import RUN, Operand, Product, Reduction, Vector
+from luminal_compiler.lowering.machine import SKEW
 from luminal_compiler.terms import Axis, extent
-from luminal_compiler.tiles import Step
+from luminal_compiler.tiles import Step, Value
 
 WARP = 32
 
@@ -67,6 +68,11 @@ class Side:
     def length(self) -> int:
         return self.warps * self.each
 
+    @property
+    def pitch(self) -> int:
+        """Of the tables that hold its factors, one row for each block."""
+        return self.length + SKEW
+
 
 @dataclass(frozen=True)
 class Panels:
@@ -82,6 +88,8 @@ class Panels:
     """Fewer than `stages`, if the whole depth needs no more."""
     width: int
     """The results that a thread stores at once."""
+    transposed: bool
+    """Whether the columns' panel lies as their memory does, for the warps to turn as they read."""
 
     @property
     def sides(self) -> tuple[Side, Side]:
@@ -97,17 +105,17 @@ class Panels:
 
     def is_copied(self, side: Side) -> bool:
         """Whether it is read in whole runs that need nothing done to them."""
-        return side.operand.is_copy and side.width * self.product.itemsize == RUN
+        in_order = not side.operand.wide or (side is self.columns and self.transposed)
+        return in_order and side.operand.is_copy and side.width * self.product.itemsize == RUN
 
-    def factor_bytes(self, side: Side) -> int:
-        """For one of its factors."""
-        return 8 * side.length * self.blocks
+    def table_bytes(self, side: Side, factor: Value) -> int:
+        return max(factor.dtype.itemsize, 4) * side.pitch * self.blocks
 
     @property
     def buffer_bytes(self) -> int:
-        nbytes = sum(
-            x.length * self.nbytes + len(x.operand.factors) * self.factor_bytes(x)
-            for x in self.sides
+        nbytes = (self.rows.length + self.columns.length) * self.nbytes
+        nbytes += sum(
+            self.table_bytes(side, x) for side in self.sides for x in side.operand.factors
         )
         return nbytes + -nbytes % 128
 
@@ -175,8 +183,11 @@ class Block:
         nbytes = min(nbytes, _ceiling(self.count(step.depth) * product.itemsize))
         nbytes = max(nbytes, 2 * RUN, product.block * product.itemsize)
         turns = -(-math.prod(map(self._longest, step.depth)) * product.itemsize // nbytes)
-        width = self.width(product.result, columns.each // 4)
-        return Panels(product, rows, columns, nbytes, stages, max(min(stages, turns), 1), width)
+        halves = product.itemsize == 2 and columns.width * 2 == RUN and not step.nested
+        transposed = halves and product.columns.wide is not None
+        width = self.width(product.result, 2 if transposed else columns.each // 4)
+        buffers = max(min(stages, turns), 1)
+        return Panels(product, rows, columns, nbytes, stages, buffers, width, transposed)
 
     def _longest(self, axis: Axis) -> int:
         """At any sizes. A range that is cut at run time is rounded up to whole runs."""

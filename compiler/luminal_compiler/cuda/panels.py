@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from luminal.ir.dims import Dim
+from luminal.ir.dims import Dim, ceil_div
 from luminal_compiler.code import Code, integer
 from luminal_compiler.cuda.accesses import loads
 from luminal_compiler.cuda.methods import Side
@@ -52,11 +52,12 @@ class Feed:
     """Of a row and a place in its depth, within `buffer`."""
     is_factor: bool = False
     asynchronous: bool = False
+    transposed: bool = False
 
     def fetch(self, declarations: Code, code: Code) -> bool:
         """Start to read for the turn `next`. Returns whether `deposit` is needed."""
         with self._items(code) as item:
-            source = self.asynchronous and not item.thread.real
+            source = self.asynchronous and (self.transposed or not item.thread.real)
             if source and (address := item.thread.whole_address(self.value)):
                 target = self.address(integer(item.row), integer(item.depth))
                 item.code.line(f"copy_async({target}, {address}, {item.place.live or 'true'});")
@@ -80,7 +81,7 @@ class Feed:
                 text = text if self.is_factor else narrowed(text, dtype)
                 body.line(f"pack.at[{e}] = {f'{item.real} ? {text} : 0' if item.real else text};")
             row, depth = integer(item.row), integer(item.depth)
-            if not self._is_wide:
+            if self.transposed or not self._is_wide:
                 code.line(f"store(({kind} *){self.address(row, depth)}, pack);")
                 return
             with repeat(code, self._width) as (body, n):
@@ -109,7 +110,8 @@ class Feed:
             if self._is_wide:
                 # A few neighbours read a whole sector, and the rest write to different banks.
                 itemsize = loads([self.value])[0].dtype.itemsize
-                near = min(max(_SECTOR // (width * itemsize), 1), self.side.length // width)
+                near = self.side.length if self.transposed else _SECTOR // itemsize
+                near = max(min(near, self.side.length) // width, 1)
                 row = (number // (near * self.depth) * near + number % near) * width
                 vector, depth, units = axes[-1], number // near % self.depth, (width, 1)
             else:
@@ -118,7 +120,9 @@ class Feed:
             with where(code, *within) as body:
                 rows = tile.walk(axes, {vector: width})
                 deep = tile.walk(self.over, {vector: width})
-                start = counter("next", deep.most) * self.depth
+                start = (
+                    counter("next", ceil_div(tile.walk(self.over).most, self.depth)) * self.depth
+                )
                 along = deep.place(body, (start + depth) // units[1])
                 place = self.batch | rows.place(body, (self.first_row + row) // units[0]) | along
                 thread = tile.at(body, place, vector, width)

@@ -51,7 +51,7 @@ class _Product:
         for number, side in enumerate(panels.sides):
             for factor in side.operand.factors:
                 self.factors[factor] = number, f"(({register(factor.dtype)} *)(buffer + {end}))"
-                end += panels.factor_bytes(side)
+                end += panels.table_bytes(side, factor)
 
     def pipeline(self, code: Code, asynchronous: bool) -> None:
         panels, reduce = self.panels, self.step.reduce
@@ -101,18 +101,22 @@ class _Product:
         for n, (side, first) in enumerate(zip(panels.sides, self.firsts, strict=True)):
 
             def in_panel(row: str, depth: str, n: int = n) -> str:
+                if n and panels.transposed:
+                    start, nbytes = f"buffer + {self.offsets[n]}", 2 * panels.columns.length
+                    return f"in_panel<{nbytes}>({start}, {depth}, {row} * 2)"
                 row = f"dealt<{self.run}>({row})" if n and self.run > 2 else row
                 byte = f"{depth} * {panels.product.itemsize}"
                 return f"in_panel<{panels.nbytes}>(buffer + {self.offsets[n]}, {row}, {byte})"
 
             copied = asynchronous and panels.is_copied(side)
             shape = step.depth, panels.depth, first, self.batch
-            yield Feed(tile, side, side.operand.value, *shape, f"held{n}", in_panel, False, copied)
+            kind = {"asynchronous": copied, "transposed": n == 1 and panels.transposed}
+            yield Feed(tile, side, side.operand.value, *shape, f"held{n}", in_panel, **kind)
         for m, (factor, (n, table)) in enumerate(self.factors.items()):
             side = panels.sides[n]
 
             def in_table(row: str, block: str, table: str = table, side: Side = side) -> str:
-                return f"({table} + {block} * {side.length} + {row})"
+                return f"({table} + {block} * {side.pitch} + {row})"
 
             shape = step.over, panels.blocks, self.firsts[n], self.batch
             yield Feed(tile, side, factor, *shape, f"factor{m}", in_table, is_factor=True)
@@ -133,15 +137,19 @@ class _Product:
                     thread = self.tile.at(body, Place())
                     thread.assume(step.nested, f"block{total}")
                     for factor, (n, table) in self.factors.items():
-                        place = block * panels.sides[n].length + at[n]
+                        place = block * panels.sides[n].pitch + at[n]
                         thread.assume(factor, f"{table}[{integer(place)}]")
                     body.line(f"sums{total} = {accumulated(step.reduce, thread, f'sums{total}')};")
 
     def _multiply(self, code: Code, sums: str, length: int, start: Dim = 0) -> None:
         panels = self.panels
-        shape = [panels.nbytes, length, *filter(None, [panels.product.instruction])]
-        sides = zip(self.offsets, self.warp, panels.sides, strict=True)
-        own = (f"buffer + {integer(at + warp * x.each * panels.nbytes)}" for at, warp, x in sides)
+        shape, plain = (
+            [length, *filter(None, [panels.product.instruction])],
+            f"Panel<{panels.nbytes}>",
+        )
+        kinds = plain, f"Transposed<{2 * panels.columns.length}>" if panels.transposed else plain
+        sides = zip(kinds, self.offsets, self.warp, panels.sides, strict=True)
+        own = (f"{k}{{buffer + {at}, (u32){integer(n * x.each)}}}" for k, at, n, x in sides)
         arguments = ", ".join([sums, *own, integer(start)])
         code.line(f"multiply<{', '.join(map(str, shape))}>({arguments});")
 
@@ -169,7 +177,7 @@ class _Product:
 
     def _buffer(self, turn: str) -> str:
         panels = self.panels
-        offset = f"(Natural){turn} % {panels.stages} * {panels.buffer_bytes}"
+        offset = f"rem({turn}, {panels.stages}) * {panels.buffer_bytes}"
         return f"char *const buffer = shared + {offset};"
 
     @property

@@ -215,8 +215,7 @@ class Thread:
 
 
 def in_64_bits(value: Dim) -> str:
-    # As these might be negative, no division of them is done in the kernel's own width.
-    wide = {x: dims.lift(Name(f"(i64){x}", -1, x.high)) for x in dims.names(value)}
+    wide = {x: dims.lift(Name(f"(i64){x}", x.low, x.high)) for x in dims.names(value)}
     return integer(dims.substitute(value, wide))
 
 

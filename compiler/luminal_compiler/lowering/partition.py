@@ -62,7 +62,7 @@ def partition(extraction: Extraction, sizes: Sizes, machine: Machine, reach: Rea
         first = max((place[site.stage] for site in stage.uses), default=None)
         grid = None
         if first is not None and _may_join(stage, groups[first], extraction.fusions):
-            grid = _joint_grid(stage, groups[first], sizes, machine.threads, reach)
+            grid = _joint_grid(stage, groups[first], sizes, machine, reach)
         if first is not None and grid:
             group, place[stage] = groups[first], first
             group.grid = grid
@@ -87,12 +87,12 @@ def _may_join(stage: Stage, group: Group, allowed: Fusions) -> bool:
 
 
 def _joint_grid(
-    stage: Stage, group: Group, sizes: Sizes, threads: int, reach: Reach
+    stage: Stage, group: Group, sizes: Sizes, machine: Machine, reach: Reach
 ) -> tuple[Axis, ...] | None:
     """The grid that `group` would have with `stage` in it, if that is likely to be faster."""
     uses = group.uses(stage)
     grid = tuple(axis for axis in group.grid if all(site.keeps(axis) for site in uses))
-    tiles = volume(grid, sizes)
+    tiles, threads = volume(grid, sizes), machine.threads
     if _has_weight(stage) or any(map(_has_weight, group.stages)):
         has_dot = any(other.anchor and other.anchor.op is Form.DOT for other in group.stages)
         needed = Reach.THROUGH_WEIGHTS if has_dot else Reach.INTO_PRODUCERS
@@ -102,6 +102,8 @@ def _joint_grid(
         return None
     if grid == group.grid:
         return grid
+    if machine.gpu and any(dims.as_name(at) is None for site in uses for _, at in site.index):
+        return None  # Axes that a reshape hides, such as attention's heads, are work for blocks.
     work = sum(volume((*other.term.axes, *other.over), sizes) for other in (stage, *group.stages))
     if tiles < threads and work > _SMALL_WORK:
         return None

@@ -173,8 +173,9 @@ def _is_dot(stage: Stage) -> bool:
 
 
 def _evaluations(site: Site, sizes: Sizes) -> int:
-    over = site.stage.over if site.part == "body" else ()
-    return volume((*site.stage.term.axes, *over), sizes)
+    term, over = site.stage.term, site.stage.over if site.part == "body" else ()
+    looked_up = len(term.operands) - 2 if term.op is Op.SCATTER and site.part == "body" else 0
+    return volume((*term.axes[looked_up:], *over), sizes)
 
 
 def _cones(terms: list[Term], readers: Mapping[Term, list[Term]]) -> dict[Term, _Cone]:

@@ -25,7 +25,7 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
     simpler: dict[Node, Node] = {}
     # For nodes that no input affects: the bytes of constants that it takes to compute them.
     known: dict[Node, int] = {}
-    roots = p.rewritten(roots, _by_blocks)
+    roots = p.rewritten(roots, _respelled)
     for node in toposort(roots):
         new = _drop_identity(p.with_sources(node, [simpler[source] for source in node.sources]))
         if new not in known and _is_known(new, known):
@@ -36,9 +36,21 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
     return [simpler[root] for root in roots]
 
 
-def _by_blocks(_: Node, node: Node) -> Node:
+def _respelled(_: Node, node: Node) -> Node:
     found = BlockProduct.find(node)
-    return found.exact() if found else node
+    return found.exact() if found else _narrowed_early(node)
+
+
+def _narrowed_early(node: Node) -> Node:
+    """A narrowing cast goes below movement, where it can be the epilogue of what it narrows."""
+    view = node.sources[0] if node.op is Op.CAST else node
+    if (
+        view.op not in (Op.RESHAPE, Op.PERMUTE, Op.PAD)
+        or node.dtype.itemsize >= view.dtype.itemsize
+    ):
+        return node
+    below = _narrowed_early(p.cast(view.sources[0], node.dtype))
+    return intern(view.op, [below], view.shape, node.dtype, view.arg)
 
 
 def _is_known(node: Node, known: dict[Node, int]) -> bool:

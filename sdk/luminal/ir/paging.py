@@ -8,6 +8,8 @@ and lends them to sequences. All inputs are int32:
 - `pages`: for one sequence after another, its pages up to that of its last token in this step.
 - `first_pages`: for each token, where in `pages` those of its sequence begin.
 - `wanted`: the tokens, by their places in this step, whose `logits` are the output.
+
+No two tokens of a step may have the same place in a cache: a GPU writes them all at once.
 """
 
 from collections.abc import Mapping
@@ -66,11 +68,12 @@ class Paging:
         ends = np.arange(1, count + 1) * tokens // count
         owner = np.searchsorted(ends, np.arange(tokens), side="right")
         room = listed // count * self.page_tokens
+        sequence, page = np.divmod(np.arange(listed), max(listed // count, 1))
         spare = min(max(room - -(-tokens // count), 0), 3)
         inputs = {
             "positions": np.maximum(room - spare - (ends[owner] - np.arange(tokens)), 0),
             "first_pages": owner * (listed // count),
-            "pages": np.arange(listed) % capacity,
+            "pages": ((page.max() - page) * count + sequence) % capacity,
             "wanted": np.resize(ends - 1, wanted),
         }
         return {name: value.astype(np.int32) for name, value in inputs.items()}
@@ -83,15 +86,15 @@ class Paging:
         """
         page, shared = self.page_tokens, min(-(-_LONG // self.page_tokens), capacity - 1)
         sequences = (
-            (range(min(page + 5, capacity * page)), [0, 1]),
+            (range(min(page + 5, capacity * page)), [0, 1][:capacity]),
             (range(5), [2]),
             (range(shared * page, shared * page + 3), [0] * shared + [3]),
-        )
+        )[: max(capacity - 1, 1)]
         lengths, listed = ([len(part) for part in side] for side in zip(*sequences, strict=True))
         inputs = {
             "positions": np.concatenate([positions for positions, _ in sequences]),
             "first_pages": np.repeat(np.cumsum([0, *listed[:-1]]), lengths),
-            "pages": np.concatenate([pages for _, pages in sequences]) % capacity,
+            "pages": np.concatenate([pages for _, pages in sequences]),
             "wanted": np.arange(sum(lengths))[-17:],
         }
         return {name: value.astype(np.int32) for name, value in inputs.items()}

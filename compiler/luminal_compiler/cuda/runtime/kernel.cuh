@@ -2,12 +2,15 @@
 #pragma once
 #include "elements.cuh"
 
-// A kernel whose indices all fit declares narrower ones of its own.
+// A kernel whose indices all fit declares a narrower one of its own.
 typedef i64 Index;
-typedef u64 Natural;
 
 template <class A, class B> INLINE auto least(A a, B b) -> decltype(a + b) { return a < b ? a : b; }
 template <class A, class B> INLINE auto greatest(A a, B b) -> decltype(a + b) { return a > b ? a : b; }
+
+// Where neither is negative.
+template <class A, class B> INLINE auto quot(A a, B b) -> decltype(a + b) { return wrapping(a) / wrapping(b); }
+template <class A, class B> INLINE auto rem(A a, B b) -> decltype(a + b) { return wrapping(a) % wrapping(b); }
 
 // A dynamic divisor is zero only where the tensor is empty and the result goes unused.
 template <class A, class B> INLINE auto floor_div(A a, B b) -> decltype(a + b) {

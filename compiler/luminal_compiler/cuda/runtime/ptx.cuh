@@ -47,6 +47,21 @@ INLINE void load_matrices(u32 (&to)[2], const void *row) {
                  : "memory");
 }
 
+// The same with 16-bit elements transposed: lane 4c + w gets rows 2w and 2w + 1 of column c.
+INLINE void load_transposed(u32 (&to)[4], const void *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+INLINE void load_transposed(u32 (&to)[2], const void *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(to[0]), "=r"(to[1])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
 #if __CUDA_ARCH__ >= 800
 
 INLINE u16 narrow_bf16(f32 x) {
