@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from luminal import server
-from luminal.errors import InputError
+from luminal.errors import DeviceError, InputError
 from luminal.graph import Graph
 from luminal.ir import signature
 from luminal.ir.dtypes import Array
@@ -25,9 +25,8 @@ class CompiledModel:
         """The artifact, for as long as this object lives."""
         with server.device_errors():
             device = server.executors.open_device(options.device, options.threads)
-            self._model = device.load(
-                server.compiler.compile_program(program, self.folder, options)
-            )
+            artifact = server.compiler.compile_program(program, self.folder, options)
+            self._model = device.load(artifact)
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs, in the graph's order."""
@@ -38,12 +37,13 @@ class CompiledModel:
         arrays = {name: self._array(name, value) for name, value in inputs.items()}
         if self._program.packing is not None:
             signature.bind(self._program, arrays)
-        with server.device_errors():
-            try:
-                return self._model.run(arrays).outputs
-            except server.executors.BadInputError as error:
-                signature.bind(self._program, arrays)  # It explains a misfit better.
-                raise InputError(str(error)) from None
+        try:
+            return self._model.run(arrays).outputs
+        except server.executors.BadInputError as error:
+            signature.bind(self._program, arrays)  # It explains a misfit better.
+            raise InputError(str(error)) from None
+        except server.executors.ExecutorError as error:
+            raise DeviceError(str(error)) from error
 
     def _array(self, name: str, value: Any) -> Array:
         """Lists and numbers take the input's dtype, if it can hold them. Arrays must have it."""
