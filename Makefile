@@ -1,11 +1,12 @@
 PYTHON ?= python3
+GPU ?= h100
 VENV := .venv
 INSTALL := $(VENV)/bin/pip install --quiet --constraint constraints.txt
 PINS := pyproject.toml constraints.txt
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint test-long test-onnx bench bench-large pins
+.PHONY: demo test lint test-long test-onnx bench bench-large gpu-bundle gpu-check pins
 
 demo: $(VENV)/.server
 	$(VENV)/bin/python examples/demo.py
@@ -31,6 +32,14 @@ bench: $(VENV)/.bench
 # Llama 3 8B with random weights. It needs 24 GB of memory, and 40 GB of disk under TMPDIR.
 bench-large: $(VENV)/.dev
 	$(VENV)/bin/python -m tests.benchmarks large --budget 0
+
+# Kernels and recipes for weights, in build/gpu-bundle. It takes no GPU to make them.
+gpu-bundle: $(VENV)/.dev
+	$(VENV)/bin/python -m tests.gpu_check.preparing --gpu $(GPU)
+
+# It installs nothing: that bundle, NumPy, CuPy and PyTorch are all that it needs.
+gpu-check:
+	PYTHONPATH=executors$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m tests.gpu_check
 
 # Pin what is installed. A local version, such as torch's +cpu, differs between machines.
 pins:

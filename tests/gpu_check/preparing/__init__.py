@@ -1,0 +1,1 @@
+"""Make the bundle. This takes the whole project and NVRTC, but no GPU."""
