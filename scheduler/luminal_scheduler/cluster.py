@@ -17,6 +17,8 @@ from luminal_executors.gpus import GPUS
 from luminal_infra.local_ray import ACCELERATOR_LABEL, AUTOSCALER_FILE, accelerator_resource
 from luminal_scheduler.devices import DEVICES, DeviceType, Offer
 
+_PROBE_SECONDS = 120
+
 
 @dataclass(frozen=True)
 class Cluster:
@@ -46,7 +48,8 @@ def survey(default: str, warnings: Sequence[str]) -> Cluster:
     for name, gpu in GPUS.items():
         if name in probes:
             try:
-                offers[name] = Offer(DEVICES[name], counts[name], ray.get(probes[name]))
+                memory = ray.get(probes[name], timeout=_PROBE_SECONDS)
+                offers[name] = Offer(DEVICES[name], counts[name], memory)
             except RayError as error:
                 cause = error.cause if isinstance(error, RayTaskError) else error
                 warnings.append(f"The {name} is not in use. {cause}")

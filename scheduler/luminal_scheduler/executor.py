@@ -16,10 +16,10 @@ from luminal_executors import (
     ArtifactError,
     BadInputError,
     DeviceLostError,
+    Model,
     OutOfMemoryError,
     open_device,
 )
-from luminal_executors.devices import Model
 from luminal_executors.generation import Engine, Limits, Vocabulary
 from luminal_infra.errors import DeviceFullError, UnavailableError
 from luminal_infra.settings import Settings

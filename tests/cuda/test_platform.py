@@ -3,12 +3,15 @@
 import json
 import math
 import os
+import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 import transformers
@@ -26,6 +29,7 @@ HERE = Path(__file__).parent
 # The compiler does not know the last two by name, so it compiles as if it had no GPU.
 GPUS = [("h100", "NVIDIA H100 80GB HBM3"), *[("l4", "NVIDIA GeForce RTX 4090")] * 2]
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
+TABLE = np.arange(2**17, dtype=np.float32).reshape(-1, 4)
 HI = [{"role": "user", "content": "Hi"}]
 
 
@@ -41,6 +45,12 @@ class Machine(Platform):
         """The GPU of each process with that title, by its id."""
         lines = map(json.loads, (self.home / "journal").read_text().splitlines())
         return {line["pid"]: line["gpu"] for line in lines if title in line["titles"]}
+
+    def waiting_for(self, gpu):
+        """The title of the process that is next to get this GPU's lease."""
+        inode = (self.home / "run" / f"gpu-{gpu}.turnstile").stat().st_ino
+        holder = re.search(rf"(\d+) \w+:\w+:{inode} ", Path("/proc/locks").read_text())
+        return holder and " ".join(psutil.Process(int(holder[1])).cmdline())
 
     @contextmanager
     def fault(self, name, value=""):
@@ -87,7 +97,10 @@ def client(machine):
 
 @pytest.fixture(scope="module")
 def affine(tmp_path_factory):
-    graphs.affine().save(file := tmp_path_factory.mktemp("graph") / "affine.lmg")
+    """A larger batch would only keep the emulator busy."""
+    graphs.affine(batch=lm.dim("batch", 1, 2**12)).save(
+        file := tmp_path_factory.mktemp("graph") / "affine.lmg"
+    )
     return file
 
 
@@ -105,6 +118,13 @@ def decoder(tmp_path_factory):
 def deploy_chat(platform, device, decoder):
     with platform.client() as operator:
         operator.deploy(decoder[0], "chat", device=device, budget=0, max_context=32)
+
+
+def deploy_table(platform, wait="optimized"):
+    graph = lm.Graph()
+    graph.constant(TABLE)[graph.input("ids", ("batch",), "int64")].retrieve("rows")
+    with platform.client() as operator:
+        operator.deploy(graph, "table", device="h100", budget=0, wait=wait)
 
 
 def assert_priced(receipt, device):
@@ -134,6 +154,23 @@ def test_a_device_that_the_cluster_lacks_is_refused_before_the_source_is_read(ma
     with machine.http() as http:
         answer = http.post("/api/fit", json={"footprint": {"weight_bytes": 1}, "device": ["b200"]})
     assert answer.status_code == 400 and refusal in answer.text
+
+
+@pytest.mark.long
+def test_a_gpu_without_the_extra_is_left_out_with_the_fix(tmp_path):
+    (tmp_path / "cupy.py").write_text("raise ImportError")
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '0, GPU-1a, NVIDIA L4'")
+    (tmp_path / "nvidia-smi").chmod(0o700)
+    subprocess.run(
+        ["cc", "-shared", "-xc", os.devnull, "-o", tmp_path / "libcuda.so.1"], check=True
+    )
+    platform = Platform(tmp_path / "home", gpus="")
+    platform.environment.pop("CUDA_VISIBLE_DEVICES", None)
+    platform.environment |= {"PYTHONPATH": str(tmp_path), "LD_LIBRARY_PATH": str(tmp_path)}
+    platform.environment["PATH"] = f"{tmp_path}{os.pathsep}{platform.environment['PATH']}"
+    with platform.running():
+        refusal = platform.luminal("deploy", "missing.lmg", "--device", "l4").stderr
+    assert re.search(r"one of: cpu\. The l4 is not in use.*luminal-cloud\[cuda\]", refusal)
 
 
 def test_a_deploy_is_searched_called_and_billed_on_a_gpu(either, affine):
@@ -174,36 +211,30 @@ def test_a_deploy_on_two_types_compiles_on_each_and_prefers_the_first(machine, b
 
 
 def test_a_compile_job_waits_for_the_lease_of_its_own_gpu_alone(machine, both, client):
-    with machine.client() as operator:
-        with lease(machine.home / "run", "gpu-0"):
-            operator.deploy(graphs.lookup(), "waiting", device="h100", budget=1, wait="none")
-            assert_answers(client, "both:l4", "l4")
-            turnstile = machine.home / "run" / "gpu-0.turnstile"
-            eventually(lambda: f":{turnstile.stat().st_ino} " in Path("/proc/locks").read_text())
-        eventually(lambda: operator.model("waiting").state == "ready")
+    with lease(machine.home / "run", "gpu-0"):
+        deploy_table(machine, wait="none")
+        assert "compile_task" in eventually(lambda: machine.waiting_for(0))
+        assert_answers(client, "both:l4", "l4")
+    deploy_table(machine)
 
 
 def test_an_artifact_that_is_wrong_on_its_device_does_not_go_live(machine, both, client):
     refused = pytest.raises(lm.CompileError, match="both@2 did not compile")
     with machine.client() as operator, machine.fault("deaf"), refused:
-        operator.deploy(graphs.affine(2.0), "both", device="l4", budget=0)
+        operator.deploy(graphs.affine(2.0, lm.dim("batch", 1, 8)), "both", device="l4", budget=0)
     assert_answers(client, "both", "h100")
 
 
 def test_a_full_gpu_evicts_an_idle_model_or_fails_one_request_for_free(machine, both, client):
-    table = np.arange(2**21, dtype=np.float32).reshape(-1, 4)
-    graph = lm.Graph()
-    graph.constant(table)[graph.input("ids", ("batch",), "int64")].retrieve("rows")
-    with machine.client() as operator:
-        operator.deploy(graph, "table", device="h100", budget=0)
-    many = {"x": np.ones((2**17, 4), np.float32)}  # With its outputs, half of the table's size.
-    with machine.fault("left", table.nbytes // 4):
+    deploy_table(machine)
+    many = {"x": np.ones((2**12, 4), np.float32)}  # With its outputs, a quarter of TABLE.
+    with machine.fault("left", TABLE.nbytes // 8):
         with pytest.raises(ApiError, match="memory") as refusal:
             client.infer("both", many)
         assert (refusal.value.status, client.usage().charge_nanousd) == (503, 0)
         assert_answers(client, "both", "h100")
     assert client.receipt(client.infer("table", {"ids": [1]}).request_id).load_ns > 0
-    with machine.fault("left", table.nbytes * 5 // 4):
+    with machine.fault("left", TABLE.nbytes * 9 // 8):
         assert (client.infer("both", many)["y"] == graphs.WEIGHTS.sum(0) + 1).all()
     assert client.receipt(client.infer("table", {"ids": [1]}).request_id).load_ns > 0
 
@@ -214,9 +245,8 @@ def test_a_stream_that_finds_no_memory_fails_for_free(machine, decoder, client):
     with machine.http(client.login.api_key) as http:
         assert http.post("/v1/completions", json=wanted).is_success
         paid = client.usage().charge_nanousd
-        with machine.fault("left", 0):
-            prompts = [[token] * 30 for token in range(3, 67)]
-            response = http.post("/v1/completions", json=wanted | {"prompt": prompts})
+        with machine.fault("full"):
+            response = http.post("/v1/completions", json=wanted)
         assert (response.status_code, response.json()["error"]["code"]) == (503, "out_of_memory")
         assert client.usage().charge_nanousd == paid
         assert http.post("/v1/completions", json=wanted).is_success

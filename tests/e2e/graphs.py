@@ -15,10 +15,10 @@ def lookup():
     return graph
 
 
-def affine(bias=1.0):
+def affine(bias=1.0, batch="batch"):
     """y = x @ WEIGHTS + bias, and total = y.sum(1)"""
     graph = lm.Graph()
-    y = graph.input("x", ("batch", 4)) @ graph.constant(WEIGHTS) + bias
+    y = graph.input("x", (batch, 4)) @ graph.constant(WEIGHTS) + bias
     y.retrieve("y")
     y.sum(1).retrieve("total")
     return graph

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from luminal_executors import OutOfMemoryError
 from tests.cuda.emulator.driver import EmulatedDriver
 
 
@@ -30,7 +31,10 @@ class MeddledDriver(EmulatedDriver):
         return super().free_bytes()
 
     def replay(self, graph):
-        """`doom` fails one call, and with it the device. While `deaf` exists, nothing runs."""
+        """`doom` fails one call and the device, `full` refuses all, and `deaf` runs no kernel."""
+        if (self._folder / "full").exists():
+            self.synchronize()
+            raise OutOfMemoryError("The GPU has no memory for this graph.")
         with suppress(FileNotFoundError):
             (self._folder / "doom").unlink()
             self.fault = "An illegal memory access was encountered."
