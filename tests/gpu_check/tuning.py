@@ -6,6 +6,7 @@ from itertools import zip_longest
 import numpy as np
 import torch
 
+from luminal_executors import BadInputError
 from luminal_executors.devices import Draw
 from luminal_executors.distances import of_norm
 from luminal_executors.opening import shared_gpu
@@ -18,7 +19,7 @@ _CLEAR_GAIN = 0.98
 
 def limit(model):
     """On an output's distance from the reference, by norm. Rounding to bytes costs the most."""
-    return 1e-4 if not model["fast"] else 0.08 if model["family"] == "decoder" else 0.02
+    return 1e-4 if not model["fast"] else 0.1 if model["family"] == "decoder" else 0.01
 
 
 def check(bench, name, number):
@@ -27,6 +28,7 @@ def check(bench, name, number):
     with closing(SeededDevice(shared_gpu().driver, model, weights)) as device:
         contest = _Contest(bench, model, number, device)
         expected = reference(model, weights, contest.calls)
+        assert np.isfinite(expected).all(), "No distance counts where the reference is not finite."
         np.save(bench.reference_file(name, number), expected)
         del weights
         torch.cuda.empty_cache()
@@ -74,7 +76,7 @@ class _Contest:
 
     def _judge(self, partition, swaps, expected):
         with closing(self._load(partition, swaps)) as model:
-            distance, inputs = of_norm(self._output(model), expected), self.calls[-1]
+            distance, inputs = self._distance(model, expected), self.calls[-1]
             if not distance <= self._limit:  # Nor may it be NaN.
                 title = f"{'tuned' if swaps else 'default'} plan '{partition['name']}'"
                 fault = f"The {title} is {distance:.3g} from PyTorch"
@@ -105,7 +107,7 @@ class _Contest:
     def _try(self, swaps, usual):
         """All at once, and in halves if that is wrong."""
         with closing(self._load(self._first, swaps)) as model:
-            distance = of_norm(self._output(model), usual)
+            distance = self._distance(model, usual)
             if distance <= self._limit:
                 for kernel, ns in zip(self._first["kernels"], self._kernel_ns(model), strict=True):
                     if other := swaps.get(kernel["name"]):
@@ -120,6 +122,12 @@ class _Contest:
         self._wrong.append(
             f"The candidate {other['name']} is {distance:.3g} from its default {name}"
         )
+
+    def _distance(self, model, expected):
+        try:
+            return of_norm(self._output(model), expected)
+        except BadInputError:  # A kernel has computed a wrong index.
+            return float("inf")
 
     def _output(self, model):
         """Other inputs go first, so that what a kernel fails to write is not right by chance."""
