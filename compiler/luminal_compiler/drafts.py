@@ -42,7 +42,7 @@ class Drafts:
     def _extract(self, roots: tuple[Node, ...]) -> Extraction:
         """One extraction serves every bucket, so that they all read the same weights."""
         if roots not in self._extractions:
-            terms = name_axes(simplify(roots), self._names)
+            terms = name_axes(simplify(roots, self._machine.gpu), self._names)
             self._extractions[roots] = EGraph(terms, self._rules).cheapest(self._sizes[-1])
         return self._extractions[roots]
 

@@ -52,7 +52,7 @@ def plan_for(
     sizes = {str(new): bucket[old.name] for old, new in names.items()}
 
     def extract(roots):
-        egraph = EGraph(name_axes(simplify(roots), names), rules)
+        egraph = EGraph(name_axes(simplify(roots, machine.gpu), names), rules)
         return egraph.cheapest(sizes) if extraction is None else egraph.arbitrary(extraction)
 
     return Planner(program, extract, sizes, reach, machine).plan()

@@ -1,5 +1,6 @@
 """Build a program for a GPU as the search might, and load it on the emulated device."""
 
+import math
 import random
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +12,16 @@ from luminal_compiler.cuda.workshop import CudaWorkshop
 from luminal_compiler.lowering.machine import gpu_machine
 from luminal_compiler.lowering.partition import Reach
 from luminal_compiler.precision import choice
+from luminal_compiler.terms import volume
 from luminal_compiler.tuning.buckets import GPU_LOADS, choose_buckets
 from luminal_compiler.workshop import Scheduled
 from luminal_executors.cuda.device import CudaDevice
 from luminal_executors.gpus import GPUS
 from tests.compiler.building import plan_for
 from tests.cuda.emulator.driver import EmulatedDriver
+
+FEW_THREADS = 4096
+"""A random schedule may not take more, or the emulator would spend its time on idle ones."""
 
 
 class SourcesOnly(CudaWorkshop):
@@ -66,6 +71,14 @@ def plan(program, *, gpu="h100", sizes=None, **planning):
     return plan_for(program, gpu_machine(GPUS[gpu].capability), sizes, **planning)
 
 
+def threads(space, choice):
+    chosen = space.chosen(choice)
+    tiles = (
+        -(-volume([axis], space.sizes) // chosen[f"tile {axis}"]) for axis in space.kernel.grid
+    )
+    return math.prod(tiles) * chosen["parts"] * chosen["threads"]
+
+
 def build(program, folder, seed, *, gpu="h100", tf32=False, nvrtc=False, pin=None, **planning):
     """Every choice is drawn from `seed`. With None for that, each is the estimator's best.
 
@@ -84,7 +97,9 @@ def build(program, folder, seed, *, gpu="h100", tf32=False, nvrtc=False, pin=Non
             space.knobs[knob] = (option,)
         if seed is None:
             return next(workshop.estimator(space).ranked())
-        return tuple(rng.randrange(len(options)) for options in space.knobs.values())
+        draws = [tuple(map(rng.randrange, map(len, space.knobs.values()))) for _ in range(40)]
+        few = (choice for choice in draws if threads(space, choice) <= FEW_THREADS)
+        return next(few, None) or min(draws, key=lambda choice: threads(space, choice))
 
     choices = {kernel: choose(workshop.space(planned, kernel)) for kernel in planned.kernels}
     scheduled = Scheduled(planned, choices)

@@ -77,17 +77,19 @@ def test_a_tf32_product_drops_the_low_bits_of_its_operands():
 
 
 @pytest.mark.parametrize("count", [2, 4])
-def test_loaded_matrices_are_laid_out_as_in_cutlass(count, driver):
+@pytest.mark.parametrize("function", ["load_matrices", "load_transposed"])
+def test_loaded_matrices_are_laid_out_as_in_cutlass(function, count, driver):
     text = f"""
     #include "ptx.cuh"
     extern "C" __global__ void probe(const u32 *words, const u32 *rows, u32 (*to)[{count}]) {{
         u32 *shared = (u32 *)shared_memory();
         for (int i = threadIdx.x; i < 128; i += 32) shared[i] = words[i];
         __syncthreads();
-        load_matrices(to[threadIdx.x], shared + 4 * rows[threadIdx.x]);
+        {function}(to[threadIdx.x], shared + 4 * rows[threadIdx.x]);
     }}
     """
-    atom, random = getattr(atoms_nv, f"SM75_U32x{count}_LDSM_N"), np.random.default_rng(0)
+    name = f"U32x{count}_LDSM_N" if function == "load_matrices" else f"U16x{2 * count}_LDSM_T"
+    atom, random = getattr(atoms_nv, f"SM75_{name}"), np.random.default_rng(0)
     words = random.integers(0, 1 << 32, (LANES, 4), np.uint32)
     rows = random.permutation(LANES).astype(np.uint32)
     bits = np.empty(count * 1024, np.uint8)

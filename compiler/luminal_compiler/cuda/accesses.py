@@ -126,8 +126,14 @@ class Operand:
 
     @property
     def is_copy(self) -> bool:
-        load = self.value
-        return load.op is Kind.LOAD and not load.guards and not is_local(load)
+        return self.source.op is Kind.LOAD and not is_local(self.source)
+
+    @property
+    def source(self) -> Value:
+        """`value`, without a guard that only repeats those of its load."""
+        inner = self.value.operands[0] if self.value.op is Kind.GUARD else self.value
+        repeats = inner.op is Kind.LOAD and set(self.value.guards) <= set(inner.guards)
+        return inner if repeats and len(self.value.operands) == 1 else self.value
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ MEMORY, SHARED, BARRIER = 700, 30, 40
 """Latencies."""
 
 _SECTOR = 32
-_SCHEDULERS = 4
+_SCHEDULERS, _BYTES_PER_CYCLE, _LOADED_AT_ONCE = 4, 32, 32
 _ISSUE_GAP = 2.5
 """Cycles between the instructions of a warp that runs alone."""
 _BOOKKEEPING, _SPARE_REGISTERS = 8, 28
@@ -105,9 +105,11 @@ def _teams(step: Step, teams: Teams, block: Block) -> Cost:
 
 def _panels(step: Step, panels: Panels, block: Block, gpu: Gpu) -> Cost:
     product, (rows, columns), warps = panels.product, panels.sides, block.threads // WARP
-    passes = block.count(product.batch)
-    for side in panels.sides:
-        passes *= -(-block.count(side.operand.axes) // side.length)
+    down, along = (-(-block.count(x.operand.axes) // x.length) for x in panels.sides)
+    passes = block.count(product.batch) * down * along
+    again = (along - 1) * block.count(rows.operand.axes) * panels.is_copied(rows)
+    again += (down - 1) * block.count(columns.operand.axes) * panels.is_copied(columns)
+    refetched = again * block.count((*product.batch, *step.depth)) * product.itemsize
     turns, sums = -(-block.count(step.depth) // panels.depth), rows.each * columns.each // WARP
     # Each warp reads its own rows and columns, at 128 bytes a cycle.
     shared = (rows.each + columns.each) * panels.nbytes / 128
@@ -132,14 +134,19 @@ def _panels(step: Step, panels: Panels, block: Block, gpu: Gpu) -> Cost:
     first = max(_formula((x.operand.value,), None).latency for x in panels.sides)
     epilogue = _formula((step.value, step.target), columns.operand.axes[-1])
     finishing = sums / panels.width * epilogue.instructions(panels.width)
+    results = (x for x in loads([step.value, step.target]) if not is_local(x))
+    stored = (
+        sum(x.dtype.itemsize for x in results if x.names >= set(step.axes)) * sums * block.threads
+    )
     fragments = (rows.each + columns.each) // (4 if product.instruction else 2)
     held = sums * (2 if step.nested else 1) + fragments + sum(feed.registers for feed in feeds)
-    return passes * Cost(
+    return Cost(nbytes=refetched) + passes * Cost(
         busy=turns * turn + warps * finishing / _SCHEDULERS,
         alone=first
         + unhidden
         + (turns - 1) * max(unhidden, latency)
-        + epilogue.latency
+        + epilogue.latency * -(-sums // _LOADED_AT_ONCE)
+        + stored / _BYTES_PER_CYCLE
         + finishing * _ISSUE_GAP,
         registers=2 * _SPARE_REGISTERS + held * max(product.itemsize // 4, 1),
     )

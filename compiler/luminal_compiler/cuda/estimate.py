@@ -26,6 +26,7 @@ _REACHABLE = 0.9
 """Of the memory's rated bandwidth."""
 _ROW_BYTES = 8
 """What each jump to another row of memory costs, as so many bytes more."""
+_STRAGGLING = 0.1
 _FRUGAL = (0.8, 0.6, 0.45, 0.3, 0.15)
 _SORTING_STEP = 60
 
@@ -130,7 +131,9 @@ class Estimator(estimator.Estimator[Space]):
         # Nothing hides the wait for the sizes, nor that for the last part of a split tile.
         waiting = MEMORY * (1 if schedule.parts == 1 else 5) / GHZ
         starting = _LAUNCH_NS + _NS_TO_START_A_BLOCK * min(blocks, gpu.processors * resident)
-        ns = starting + waiting + _blend(compute, traffic)
+        # Blocks finish apart by a part of what one takes, however evenly they divide.
+        straggling = _STRAGGLING * _blend(compute, traffic) / each
+        ns = starting + waiting + _blend(compute, traffic) + straggling
         return Estimate(compute, traffic, blocks, ns), cost.registers / most
 
     def _block_cost(self, schedule: Schedule) -> Cost:

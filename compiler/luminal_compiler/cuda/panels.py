@@ -60,7 +60,8 @@ class Feed:
             source = self.asynchronous and (self.transposed or not item.thread.real)
             if source and (address := item.thread.whole_address(self.value)):
                 target = self.address(integer(item.row), integer(item.depth))
-                item.code.line(f"copy_async({target}, {address}, {item.place.live or 'true'});")
+                live = item.thread.test(self.value.guards, item.place.live) or "true"
+                item.code.line(f"copy_async({target}, {address}, {live});")
                 return False
             for n, load in enumerate(loads([self.value])):
                 pack = f"Pack<{stored(load.dtype)}, {self._width}>"

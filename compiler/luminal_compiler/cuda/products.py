@@ -12,7 +12,7 @@ from luminal.ir.ops import identity
 from luminal_compiler.code import Code, integer
 from luminal_compiler.cuda.methods import WARP, Panels, Side
 from luminal_compiler.cuda.panels import Feed
-from luminal_compiler.cuda.steps import accumulated
+from luminal_compiler.cuda.steps import accumulated, print_store
 from luminal_compiler.cuda.values import constant, element, register
 from luminal_compiler.cuda.walks import Place, Tile, repeat, where
 from luminal_compiler.tiles import Step
@@ -91,10 +91,7 @@ class _Product:
             down = tile.walk(panels.rows.operand.axes).place(body, self.firsts[0] + row)
             walk = tile.walk(panels.columns.operand.axes, {vector: width})
             place = self.batch | down | walk.place(body, (self.firsts[1] + column) // width)
-            with where(body, *place.tests) as live:
-                thread = tile.at(live, place, vector, width)
-                thread.total = f"sums{total}"
-                thread.store(self.step.target, self.step.value)
+            print_store(body, self.step, tile, place, vector, width, f"sums{total}")
 
     def _feeds(self, asynchronous: bool) -> Iterator[Feed]:
         panels, step, tile = self.panels, self.step, self.tile
@@ -111,7 +108,7 @@ class _Product:
             copied = asynchronous and panels.is_copied(side)
             shape = step.depth, panels.depth, first, self.batch
             kind = {"asynchronous": copied, "transposed": n == 1 and panels.transposed}
-            yield Feed(tile, side, side.operand.value, *shape, f"held{n}", in_panel, **kind)
+            yield Feed(tile, side, side.operand.source, *shape, f"held{n}", in_panel, **kind)
         for m, (factor, (n, table)) in enumerate(self.factors.items()):
             side = panels.sides[n]
 

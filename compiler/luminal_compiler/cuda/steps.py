@@ -10,6 +10,7 @@ from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
 from luminal.ir.ops import Op, identity
 from luminal_compiler.code import Code, integer
+from luminal_compiler.cuda.accesses import loads
 from luminal_compiler.cuda.methods import Spread, Teams
 from luminal_compiler.cuda.values import Thread, constant, element, register
 from luminal_compiler.cuda.walks import Place, Tile, Walk, repeat, where
@@ -19,16 +20,32 @@ from luminal_compiler.tiles import Reduce, Step
 _BANK_EVERY, _LONG = 1024, 16384
 
 
-def print_map(code: Code, step: Step, spread: Spread, tile: Tile) -> None:
+def print_map(code: Code, step: Step, spread: Spread, tile: Tile, unfenced: bool) -> None:
+    """If `unfenced`, what it reads may be written by a step that no barrier keeps apart from it."""
     axes = _last(spread.vector, [axis for axis in step.axes if axis not in step.ordered])
     walk = tile.walk(axes, {spread.vector: spread.width})
     with (
         walk.shared(code, tile.thread, tile.threads, spread.unroll) as (turn, place),
-        where(turn, *place.tests) as live,
-        tile.walk(step.ordered).shared(live, 0, 1) as (body, update),
-        where(body, *update.tests) as body,
+        tile.walk(step.ordered).shared(turn, 0, 1) as (body, update),
     ):
-        tile.at(body, place | update, spread.vector, spread.width).store(step.target, step.value)
+        place |= update
+        with where(body, *place.tests * unfenced) as body:
+            place = Place(place.offsets) if unfenced else place
+            print_store(body, step, tile, place, spread.vector, spread.width)
+
+
+def print_store(
+    code: Code, step: Step, tile: Tile, at: Place, vector: Axis | None, width: int, total: str = ""
+) -> None:
+    """A thread with nothing to store computes all the same, since a branch would hold up its loads.
+
+    That will not do for an update, whose element another thread is changing.
+    """
+    updates = any(x.arg == step.target.arg for x in loads([step.value]))
+    with where(code, *at.tests * updates) as body:
+        thread = tile.at(body, at, vector, width)
+        thread.total = total
+        thread.store(step.target, step.value, None if updates else at.live)
 
 
 def print_teams(code: Code, step: Step, teams: Teams, tile: Tile) -> None:
@@ -90,10 +107,9 @@ class _Team:
 
     def finish(self, code: Code) -> None:
         teams = self.teams
-        with self._cells(code) as (cell, place, number), where(cell, *place.tests) as body:
-            thread = self.tile.at(body, place, teams.vector, 1 if teams.across else teams.width)
-            thread.total = f"totals[{integer(number)}]"
-            thread.store(self.step.target, self.step.value)
+        with self._cells(code) as (body, place, number):
+            vector = teams.vector, 1 if teams.across else teams.width
+            print_store(body, self.step, self.tile, place, *vector, f"totals[{integer(number)}]")
 
     def _terms(self, code: Code, depth: Place, totals: str) -> None:
         """Past the end, a thread loads the last terms again: a branch would hold up its loads."""

@@ -10,7 +10,7 @@ from luminal.ir import dims
 from luminal.ir.dims import Dim
 from luminal_compiler.code import Code, integer
 from luminal_compiler.cuda.accesses import RUN
-from luminal_compiler.cuda.methods import WARP, Method, Panels, Spread, Teams, divisor
+from luminal_compiler.cuda.methods import WARP, Panels, Spread, Teams, divisor
 from luminal_compiler.cuda.products import print_product
 from luminal_compiler.cuda.schedule import Schedule, Space
 from luminal_compiler.cuda.steps import print_map, print_teams
@@ -60,7 +60,9 @@ class Task:
             with code.block() as body:
                 match self._schedule.methods[step]:
                     case Spread() as spread:
-                        print_map(body, step, spread, tile)
+                        beside = (x for x in self._schedule.methods if self._alike(step, x))
+                        unfenced = any(x.target in step.parts and x != step for x in beside)
+                        print_map(body, step, spread, tile, unfenced)
                     case Teams() as teams:
                         print_teams(body, step, teams, tile)
                     case Panels() as panels:
@@ -88,11 +90,14 @@ class Task:
                 body.line(f"held &= {tile.at(body, place).value(check.holds)};")
         code.line("if (!__syncthreads_and(held) && presuming) continue;")
 
+    def _alike(self, step: Step, other: Step) -> bool:
+        """Whether each thread has the same points in both."""
+        method, others = (self._schedule.methods[x] for x in (step, other))
+        return isinstance(method, Spread) and method == others and step.axes == other.axes
+
     def _must_wait(self, step: Step, earlier: Step) -> bool:
         """Whether one of them may use an element that another thread writes in the other."""
-        methods: list[Method] = [self._schedule.methods[x] for x in (step, earlier)]
-        alike = isinstance(methods[0], Spread) and methods[0] == methods[1]
-        alike = alike and step.axes == earlier.axes
+        alike = self._alike(step, earlier)
         return any(
             part.op is Kind.LOAD and part.arg == target.arg and not (alike and part is target)
             for user, target in ((step, earlier.target), (earlier, step.target))

@@ -90,7 +90,7 @@ class Thread:
             yield self.code
         self.code, self._printed, self._lookups = outside, printed, lookups
 
-    def store(self, target: Value, value: Value) -> None:
+    def store(self, target: Value, value: Value, live: str | None = None) -> None:
         if value.op is Op.CAST and value.dtype in _HALVES:
             (source,) = value.operands
             value = source if source.dtype is DType.FLOAT32 else value  # Storing it rounds it.
@@ -98,10 +98,10 @@ class Thread:
             with self.each([value, *target.operands]) as body:
                 text = narrowed(self.value(value), target.dtype)
                 self._values(target.operands)
-                test = self._test(target.guards, self.real)
+                test = self.test(target.guards, live, self.real)
                 body.line(f"{f'if ({test}) ' * bool(test)}{self._element(target)} = {text};")
             return
-        pack, test = self.code.fresh(), self._test(target.guards)
+        pack, test = self.code.fresh(), self.test(target.guards, live)
         self.code.line(f"Pack<{stored(target.dtype)}, {self.width}> {pack};")
         with self.each([value]) as body:
             body.line(f"{pack}.at[e] = {narrowed(self.value(value), target.dtype)};")
@@ -129,6 +129,10 @@ class Thread:
         if slope(offset, which) != 1 or start % self.width != 0:
             return None
         return f"{_base(load)} + {integer(start)}"
+
+    def test(self, guards: Iterable[Dim], *also: str | None) -> str:
+        tests = [f"{integer(self._dim(guard))} >= 0" for guard in guards]
+        return " && ".join([*tests, *filter(None, also)])
 
     def _share(self, roots: Iterable[Value]) -> None:
         for part in self._unprinted(roots) if self.width > 1 else ():
@@ -162,7 +166,7 @@ class Thread:
                 raw = f"{self._packs[value]}.at[e]" if value in self._packs else self._raw(value)
                 text = _widened(raw, value.dtype)
             case Kind.GUARD:
-                test = self._test(value.guards) or "true"
+                test = self.test(value.guards) or "true"
                 text = f"{test} ? {operands[0]} : {constant(0, value.dtype)}"
             case Op.CAST:
                 text = _cast(operands[0], value.operands[0].dtype, value.dtype)
@@ -176,17 +180,17 @@ class Thread:
         if (address := self.whole_address(load)) is None:
             return None
         text, zeros = f"load<{self.width}>({address})", f"Pack<{stored(load.dtype)}, {self.width}>"
-        return f"{self._test(load.guards)} ? {text} : {zeros}{{}}" if load.guards else text
+        return f"{self.test(load.guards)} ? {text} : {zeros}{{}}" if load.guards else text
 
     def _raw(self, load: Value) -> str:
-        test = self._test(load.guards, self._real(load))
+        test = self.test(load.guards, self._real(load))
         return f"({test} ? {self._element(load)} : 0)" if test else self._element(load)
 
     def _element(self, load: Value) -> str:
         return f"{_base(load)}[{integer(self._dim(load.index))}]"
 
     def _look_up(self, lookup: Value, index: str) -> str:
-        in_use = self._test(lookup.guards, self._real(lookup)) or "true"
+        in_use = self.test(lookup.guards, self._real(lookup)) or "true"
         checked = f"checked(fault, {index}, {integer(self._dim(lookup.index))}, {in_use})"
         name = self.code.define("const Index", checked)
         self._lookups[lookup.arg] = dims.lift(Name(name, 0, lookup.arg.high))
@@ -202,10 +206,6 @@ class Thread:
     def _real(self, value: Value) -> str | None:
         varies = self._varying.intersection([value, *value.operands])
         return self.real if varies or self._differs(value.index, *value.guards) else None
-
-    def _test(self, guards: Iterable[Dim], also: str | None = None) -> str:
-        tests = [f"{integer(self._dim(guard))} >= 0" for guard in guards]
-        return " && ".join([*tests, also] if also else tests)
 
     def _differs(self, *indices: Dim) -> bool:
         return dims.as_name(element(self.width)) in dims.names(*map(self._dim, indices))

@@ -22,7 +22,7 @@ from luminal_compiler.terms import Axis, Form, Limit, Sizes, Term, extent, volum
 # The most elements of a local stage for each point of the grid. More would not stay in the cache.
 _FOOTPRINT = 4096
 _MANY_ROWS = 256
-_SMALL_WORK = 1 << 16
+_SMALL_WORK, _LONG_ROW = 1 << 16, 1 << 18
 _ROWS_TO_REUSE_A_WEIGHT = 32
 _WORTH_STREAMING, _WORTH_STREAMING_ON_A_GPU = 512, 64
 _SCALING = frozenset({Form.VIEW, Op.CAST, Op.MUL})
@@ -93,13 +93,13 @@ def _joint_grid(
     uses = group.uses(stage)
     grid = tuple(axis for axis in group.grid if all(site.keeps(axis) for site in uses))
     tiles, threads = volume(grid, sizes), machine.threads
+    has_dot = any(other.anchor and other.anchor.op is Form.DOT for other in group.stages)
     if _has_weight(stage) or any(map(_has_weight, group.stages)):
-        has_dot = any(other.anchor and other.anchor.op is Form.DOT for other in group.stages)
         needed = Reach.THROUGH_WEIGHTS if has_dot else Reach.INTO_PRODUCERS
         if reach < needed or tiles < _ROWS_TO_REUSE_A_WEIGHT * threads:
             return None
-    elif grid != group.grid and uses != stage.uses:
-        return None
+    elif grid != group.grid and uses != stage.uses and (has_dot or not machine.gpu):
+        return None  # The stage is stored either way, but a GPU would be spared a launch.
     if grid == group.grid:
         return grid
     if machine.gpu and any(dims.as_name(at) is None for site in uses for _, at in site.index):
@@ -107,6 +107,8 @@ def _joint_grid(
     work = sum(volume((*other.term.axes, *other.over), sizes) for other in (stage, *group.stages))
     if tiles < threads and work > _SMALL_WORK:
         return None
+    if machine.gpu and not has_dot and tiles < _MANY_ROWS and work > tiles * _LONG_ROW:
+        return None  # Alone, the stage can be split among blocks.
     lost = set(group.grid) - set(grid)
     grown = (other for other in group.local if lost.intersection(other.term.axes))
     return (

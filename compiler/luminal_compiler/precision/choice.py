@@ -15,7 +15,9 @@ from luminal_compiler.precision.narrowing import (
     float32_dots,
     in_bytes,
     in_tf32,
+    residuals,
     takes_bytes,
+    with_narrow_residuals,
 )
 from luminal_compiler.precision.yardsticks import yardstick_for
 from luminal_compiler.reference import interpret
@@ -27,7 +29,7 @@ TF32 = "tf32"
 """It is in no graph: a back end may use it for any float32 dot, or for none."""
 
 _TRIED_ALONE = 6
-_BLOCKS, _CACHES = "int8 by blocks", "float16 caches"
+_BLOCKS, _CACHES, _RESIDUALS = "int8 by blocks", "float16 caches", "16-bit residuals"
 
 
 def choose_formats(
@@ -37,6 +39,7 @@ def choose_formats(
     exact: Sequence[Tensors],
     *,
     tf32: bool = False,
+    gpu: bool = False,
 ) -> tuple[Program, dict[str, int]]:
     """`words` go from the most accurate to the fastest. `exact` are the samples' true outputs."""
     sizes, yardstick = signature.bind(program, samples[0]), yardstick_for(program)
@@ -67,6 +70,7 @@ def choose_formats(
             return found.narrowed(Words(format)) if format and found else node
 
         narrow = program.rewritten(narrowed)
+        narrow = with_narrow_residuals(narrow) if _RESIDUALS in chosen else narrow
         return caches.retyped(narrow, DType.FLOAT16) if _CACHES in chosen else narrow
 
     best, chosen = program, dict[Hashable, str]()
@@ -87,6 +91,9 @@ def choose_formats(
             for kind, _ in work.most_common(_TRIED_ALONE):
                 accept({kind: formats[kind]})
     counts = Counter(str(chosen[kind]) for kind in kinds.values() if kind in chosen)
+    # A GPU multiplies so fast that it waits for the memory between the products.
+    if gpu and (stored_twice := len(residuals(best))) and accept({_RESIDUALS: _RESIDUALS}):
+        counts[_RESIDUALS] = stored_twice
     counts[_CACHES] = len(program.states) if _CACHES in chosen else 0
     counts[TF32] = float32_dots(best) if TF32 in chosen else 0
     return best, dict(+counts)

@@ -34,7 +34,12 @@ class Fast:
             self._note = "the graph refused made-up inputs, so give it samples"
         elif words := backend.machine.words:
             self.program, self._formats = choose_formats(
-                program, words, self._samples, self._exact, tf32=backend.has_tf32
+                program,
+                words,
+                self._samples,
+                self._exact,
+                tf32=backend.has_tf32,
+                gpu=backend.machine.gpu,
             )
             given = f"{len(samples)} given samples" if samples else "a made-up input"
             self._note = given if self._formats else f"no contraction could be narrowed on {given}"

@@ -150,6 +150,26 @@ def in_bytes(product: BlockProduct, words: Collection[Words]) -> Node:
     return product.total(p.cast(partial, DType.FLOAT32), p.cast(sums, DType.FLOAT32), steps)
 
 
+def residuals(program: Program) -> dict[Node, DType]:
+    """The results that a contraction reads in 16 bits, and something else in float32."""
+    nodes, halves, wide = toposort(program.roots), dict[Node, DType](), set[Node]()
+    for node in (node for node in nodes if node.op not in VIEWS):
+        for base in (_Operand.of(source, whole=True).base for source in node.sources):
+            if node.op is Op.CAST and node.dtype in _HALVES.values():
+                halves[base] = node.dtype
+            elif base.dtype is DType.FLOAT32 and base.sources:
+                wide.add(base)
+    return {node: dtype for node, dtype in halves.items() if node in wide}
+
+
+def with_narrow_residuals(program: Program) -> Program:
+    """With each of its `residuals` stored only once, in 16 bits."""
+    found = residuals(program)
+    return program.rewritten(
+        lambda old, node: p.cast(p.cast(node, found[old]), node.dtype) if old in found else node
+    )
+
+
 def float32_dots(program: Program) -> int:
     return sum(bool(_float32_sides(node)) for node in toposort(program.roots))
 

@@ -7,6 +7,7 @@ import numpy as np
 from luminal.errors import InputError
 from luminal.ir import dims, interpreter
 from luminal.ir import primitives as p
+from luminal.ir.dtypes import DType
 from luminal.ir.node import Node, intern, toposort
 from luminal.ir.ops import POINTWISE, VIEWS, Op
 from luminal_compiler.rewriting.blocks import BlockProduct, holds_codes
@@ -20,7 +21,7 @@ _NEVER_FOLDED = frozenset({Op.INPUT, Op.PARAMETER, Op.SCAN, Op.RESULT, Op.EXPAND
 _WORTH_A_TABLE = frozenset({Op.EXP, Op.EXP2, Op.LOG, Op.LOG2, Op.SIN, Op.COS, Op.POW, Op.SQRT})
 
 
-def simplify(roots: Sequence[Node]) -> list[Node]:
+def simplify(roots: Sequence[Node], gpu: bool = False) -> list[Node]:
     """Nodes with the values of `roots`."""
     simpler: dict[Node, Node] = {}
     # For nodes that no input affects: the bytes of constants that it takes to compute them.
@@ -32,7 +33,7 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
             new = _fold(new, max((known[source] for source in new.sources), default=0))
             held = max((known[source] for source in new.sources), default=0)
             known[new] = _nbytes(new) if new.op is Op.CONSTANT else held
-        simpler[node] = _hold_padding(new)
+        simpler[node] = new if gpu else _hold_padding(new)
     return [simpler[root] for root in roots]
 
 
@@ -44,6 +45,9 @@ def _respelled(_: Node, node: Node) -> Node:
 def _narrowed_early(node: Node) -> Node:
     """A narrowing cast goes below movement, where it can be the epilogue of what it narrows."""
     view = node.sources[0] if node.op is Op.CAST else node
+    if view.op is Op.CAST and view.dtype is DType.FLOAT32 and node.dtype.is_float:
+        narrow = view.sources[0]
+        return narrow if narrow.dtype is node.dtype and node.dtype.itemsize == 2 else node
     if (
         view.op not in (Op.RESHAPE, Op.PERMUTE, Op.PAD)
         or node.dtype.itemsize >= view.dtype.itemsize
@@ -129,15 +133,19 @@ def _broadcasts_only(node: Node) -> bool:
 
 
 def _hold_padding(node: Node) -> Node:
-    """Windows read each element many times, so they get their zeros from memory, not from tests."""
-    if node.op is not Op.WINDOW or node.sources[0].op is not Op.PAD:
+    """Windows read each element many times, so they get their zeros from memory, not from tests.
+
+    A GPU's copies can fill in zeros for free.
+    """
+    source = node.sources[0] if node.op is Op.WINDOW else node
+    below = padded = source.sources[0] if source.op is Op.CAST else source
+    if node.op is not Op.WINDOW or padded.op is not Op.PAD:
         return node
-    below = node.sources[0]
     while below.op in VIEWS:
         if below.op in (Op.WINDOW, Op.EXPAND):
             return node
         below = below.sources[0]
-    return p.with_sources(node, [p.contiguous(node.sources[0])])
+    return p.with_sources(node, [p.cast(p.contiguous(padded), node.dtype)])
 
 
 def _elements(node: Node) -> int:
