@@ -29,7 +29,7 @@ def main():
     except NoDeviceError as error:
         sys.exit(str(error))
     folder = arguments.bundle.absolute()
-    index, started = _ready(folder, identity), time.monotonic()
+    index, started = ready(folder, identity), time.monotonic()
 
     from tests.gpu_check import (
         agenda,
@@ -56,7 +56,7 @@ def main():
     sys.exit(1 if findings["faults"] else 0)
 
 
-def _ready(folder, identity):
+def ready(folder, identity):
     """The index of a bundle for this GPU. One that is stale and cannot be made anew still runs,
     since time on a GPU is scarce, but it cannot pass."""
     index = bundle.index(folder)

@@ -79,5 +79,6 @@ def _work(jobs, journal):
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             journal.add(job.name, {"error": cause, "traceback": traceback.format_exc()})
-            return
+            break
         journal.add(job.name, {"seconds": time.monotonic() - started})
+    signal.alarm(_DYING_SECONDS)

@@ -54,7 +54,8 @@ def show(findings):
     print(
         f"\n{'FAILED' if findings['faults'] else 'PASSED'} in {findings['seconds']:.0f} s: "
         f"{right} of {len(findings['small'])} small cases and "
-        f"{sum('measured_ns' in x for x in others)} of {len(others)} candidates were right."
+        f"{sum('measured_ns' in x for x in others)} of {len(others)} candidates were right.",
+        flush=True,
     )
 
 
@@ -67,6 +68,8 @@ def _remarks(findings):
                     yield f"NOT TIMED {title}: {' '.join(rival['error'].split())}"
                 elif rival.get("cuda_graph_skips"):
                     yield f"NOTE {title}: it ran without a CUDA graph"
+                if not (distance := rival.get("distance") or 0) <= 3 * record.get("limit", 0):
+                    yield f"NOTE {title}: it is itself {distance:.3g} from the reference"
     if "error" in findings["ceilings"]:
         yield f"NOT TIMED the ceilings: {findings['ceilings']['error']}"
     yield from (f"WRONG {' '.join(fault.split())}" for fault in findings["faults"][:_MOST_FAULTS])

@@ -12,12 +12,16 @@ import torch
 from luminal_compiler.reference import interpret
 from luminal_compiler.tuning.buckets import choose_buckets
 from luminal_executors import Artifact
+from luminal_executors.cuda.model import CudaModel
+from luminal_executors.devices import Draw
 from luminal_executors.distances import of_norm
 from luminal_executors.gpus import GPUS
 from tests.cuda.building import narrowest
 from tests.cuda.emulator.standing_in import emulating, environment
 from tests.cuda.test_cubins import NVDISASM
+from tests.gpu_check import __main__ as command
 from tests.gpu_check import bundle, summary, tuning, twins, weights
+from tests.gpu_check import small as small_checks
 from tests.gpu_check.preparing import models, small
 from tests.gpu_check.preparing.packing import prepare
 from tests.gpu_check.preparing.recipes import Weights
@@ -47,11 +51,11 @@ def alternatives(folder, name):
     return [other for others in found.values() for other in others]
 
 
-def gpu_check(folder, out, *arguments):
-    command = [sys.executable, "-m", "tests.gpu_check", "--bundle", folder, *arguments]
-    command += ["--torch-device", "cpu", "--timing-seconds", "0"]
-    variables = os.environ | environment() | {"OUT": str(out)}
-    done = subprocess.run(command, cwd=bundle.ROOT, env=variables, capture_output=True, text=True)
+def gpu_check(folder, out):
+    words = [sys.executable, "-m", "tests.gpu_check", "--bundle", folder]
+    words += ["--torch-device", "cpu", "--timing-seconds", "0"]
+    variables = os.environ | environment() | {"OUT": str(out), "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(words, cwd=bundle.ROOT, env=variables, capture_output=True, text=True)
     print(done.stdout, done.stderr)
     return done, json.loads((out / "gpu-check.json").read_text())
 
@@ -83,6 +87,39 @@ def test_it_imports_only_numpy_pytorch_and_the_executors():
     """
     found = subprocess.check_output([sys.executable, "-c", script], cwd=bundle.ROOT, text=True)
     assert found.split() == ["luminal_executors", "tests"]
+
+
+def test_a_machine_that_cannot_make_the_bundle_is_told_how_to(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(command, "find_spec", lambda _: None)
+    stale = {"capability": 90, "fingerprint": "other sources"}
+    with emulating("h200") as driver:
+        with pytest.raises(SystemExit, match="make gpu-bundle GPU=h200"):
+            command.ready(tmp_path, driver.identity)
+        (tmp_path / bundle.INDEX).write_text(json.dumps(stale))
+        assert command.ready(tmp_path, driver.identity) == stale
+    assert "make gpu-bundle GPU=h200" in capsys.readouterr().out
+    assert summary.faults({"stale": True, "small": {}, "cases": {}})
+
+
+@pytest.mark.parametrize(
+    ("ours", "skips", "nbytes", "goal"),
+    [
+        ((1, 2), 0, None, "met"),
+        ((1, 4), 0, None, "missed"),
+        ((1, 2), 1, None, "unknown"),
+        ((1, 4), 0, 3.3e9 * 3, "met"),
+        ((1, 4), 0, 3.1e9 * 3, "missed"),
+    ],
+)
+def test_a_goal_is_met_only_on_both_measures_against_a_rival_at_its_best(
+    ours, skips, nbytes, goal, capsys
+):
+    best = {"device_ns": ours[0] * 1e6, "call_ns": ours[1] * 1e6, "distance": 0}
+    rival = {"device_ns": 2e6, "call_ns": 3e6, "cuda_graph_skips": skips}
+    record = {"best": best, "bytes": nbytes, "slowest": [], "eager": {}, "compiled": {"": rival}}
+    given = {"gpu": "", "ceilings": {"copy_bytes_per_ns": 3000}, "faults": [], "seconds": 0}
+    summary.show({**given, "small": {}, "cases": {"model": record}})
+    assert f"| {goal} |" in capsys.readouterr().out
 
 
 def drawn(name, recipe):
@@ -133,6 +170,20 @@ def test_the_small_cases_pass_and_use_every_instruction(tmp_path):
         *("IDP.4A.S8.S8", "IDP.4A.U8.S8", "LDSM.16.M88.4", "LDSM.16.M88.2", "LDGDEPBAR"),
     }
     assert wanted <= used
+
+
+@pytest.mark.long
+def test_a_sampler_that_ignores_its_limits_is_caught(tmp_path, monkeypatch):
+    small.write(small.cases(H100)["decoder"], H100, tmp_path)
+    sample = CudaModel.sample
+
+    def careless(model, inputs, draws):
+        return sample(model, inputs, [Draw(draw.seed, temperature=1.0) for draw in draws])
+
+    monkeypatch.setattr(CudaModel, "sample", careless)
+    with emulating():
+        (found,) = small_checks.check_sampler(tmp_path)
+    assert len(found["wrong"]) == 5
 
 
 @pytest.mark.long

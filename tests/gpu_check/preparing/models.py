@@ -14,8 +14,8 @@ from tests.cuda.building import narrowest
 from tests.gpu_check.preparing import graphs
 from tests.gpu_check.preparing.recipes import WeightlessWorkshop, Weights
 
-# A kernel gets one alternative for each such share of a call's time, and at most so many.
-_SHARE_FOR_ONE, _MOST_ALTERNATIVES = 0.015, 10
+# A kernel gets one alternative for each such share of a call's time, and one more if it has any.
+_SHARE_FOR_ONE, _MOST_ALTERNATIVES = 0.02, 8
 _HOPELESS = 1.6
 """Times the default's estimate."""
 
@@ -116,7 +116,7 @@ def _alternatives(workshop, scheduled, most):
     for (kernel, source), ns in zip(workshop.sources(scheduled).items(), kernel_ns, strict=True):
         space, count = workshop.space(plan, kernel), int(ns / sum(kernel_ns) / _SHARE_FOR_ONE)
         others = _others(workshop, space, scheduled.choices[kernel])
-        for choice, slowness in islice(others, min(count, most)):
+        for choice, slowness in islice(others, min(count + bool(count), most)):
             workshop.start([workshop.source(space, choice).text])
             started.append((source.name, space, choice, ns * slowness))
     for default, space, choice, ns in started:
