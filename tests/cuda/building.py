@@ -59,10 +59,9 @@ class Built:
 def narrowest(program, gpu="h100"):
     """What `fast` makes of it if no error stands in the way, with the interpreter never asked."""
     samples = cases.calls(program, choose_buckets(program)[0])
+    words = gpu_machine(GPUS[gpu].capability).words
     with mock.patch.object(choice, "run_each", return_value=[]):
-        return choice.choose_formats(program, gpu_machine(GPUS[gpu].capability).words, samples, [])[
-            0
-        ]
+        return choice.choose_formats(program, words, samples, [], gpu=True)[0]
 
 
 def plan(program, *, gpu="h100", sizes=None, **planning):
