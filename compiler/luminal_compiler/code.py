@@ -1,4 +1,4 @@
-"""C and CUDA text: nested blocks that name each distinct expression once, and integer expressions."""
+"""C and CUDA text: nested blocks that name each distinct expression once, and integers."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ class Code:
     def __str__(self) -> str:
         return "\n".join(self._lines) + "\n"
 
-    def line(self, text: str) -> None:
-        self._lines += [text] if text else []
+    def line(self, *texts: str) -> None:
+        self._lines += filter(None, texts)
 
     def fresh(self) -> str:
         return f"x{next(self._numbers)}"

@@ -240,6 +240,12 @@ class Kernel:
         return tuple(memory for memory in self.memories if memory.size is None)
 
     @property
+    def written(self) -> set[Memory]:
+        return {step.target.arg for step in self.steps} | (
+            {self.sort.target.arg} if self.sort else set()
+        )
+
+    @property
     def steps(self) -> tuple[Step, ...]:
         return (*self.head, *self.loop, *self.tail)
 

@@ -25,8 +25,8 @@ MEMORY, SHARED, BARRIER = 700, 30, 40
 
 _SECTOR = 32
 _SCHEDULERS, _BYTES_PER_CYCLE, _LOADED_AT_ONCE = 4, 32, 32
-_ISSUE_GAP = 2.5
-"""Cycles between the instructions of a warp that runs alone."""
+_ISSUE_GAP, _PIPELINED_GAP = 2.5, 1.5
+"""Cycles between the instructions of a warp that runs alone: in general, and in a product."""
 _BOOKKEEPING, _SPARE_REGISTERS = 8, 28
 # From sm_90 on, the full rate takes instructions that this back end does not use.
 _SHARE_FOR_MMA = 0.62
@@ -85,6 +85,8 @@ def _teams(step: Step, teams: Teams, block: Block) -> Cost:
     within = block.count(step.depth[len(step.over) :], teams.units)
     cells = math.prod(n for _, n in teams.block)
     instructions, registers = cells * within * width * 1.0 + _BOOKKEEPING, 0
+    # Each load of a nested dot takes a part of many cache lines.
+    lines = 2 if step.nested and within > 1 else 1
     for operand in inner.operands:
         copies = within * math.prod(n for axis, n in teams.block if axis in operand.names)
         formula = _formula((operand,), teams.vector)
@@ -97,7 +99,7 @@ def _teams(step: Step, teams: Teams, block: Block) -> Cost:
     issued = rounds * instructions + gathering + finishing
     waiting = -(-rounds // unroll) * body.latency + epilogue.latency
     return turns * Cost(
-        busy=block.threads // WARP * issued / _SCHEDULERS,
+        busy=block.threads // WARP * max(issued / _SCHEDULERS, rounds * registers * lines),
         alone=waiting + steps * SHARED + 2 * BARRIER * bool(teams.room) + issued * _ISSUE_GAP,
         registers=_SPARE_REGISTERS + teams.totals + unroll * registers,
     )
@@ -107,8 +109,8 @@ def _panels(step: Step, panels: Panels, block: Block, gpu: Gpu) -> Cost:
     product, (rows, columns), warps = panels.product, panels.sides, block.threads // WARP
     down, along = (-(-block.count(x.operand.axes) // x.length) for x in panels.sides)
     passes = block.count(product.batch) * down * along
-    again = (along - 1) * block.count(rows.operand.axes) * panels.is_copied(rows)
-    again += (down - 1) * block.count(columns.operand.axes) * panels.is_copied(columns)
+    again = (along - 1) * block.count(rows.operand.axes) * rows.operand.is_copy
+    again += (down - 1) * block.count(columns.operand.axes) * columns.operand.is_copy
     refetched = again * block.count((*product.batch, *step.depth)) * product.itemsize
     turns, sums = -(-block.count(step.depth) // panels.depth), rows.each * columns.each // WARP
     # Each warp reads its own rows and columns, at 128 bytes a cycle.
@@ -120,16 +122,17 @@ def _panels(step: Step, panels: Panels, block: Block, gpu: Gpu) -> Cost:
         issued = products / 2048 + shared / 4 * (5 if product.itemsize == 4 else 1)
     else:
         rate, products = gpu.float_tflops, sums * WARP * panels.depth
-        issued, shared = products / WARP + shared, 2 * shared
+        reads = (rows.each / 8 + columns.each / 4) * panels.nbytes / RUN
+        issued, shared = products / WARP + reads, 3 * reads
     multiplying = products * 2 * GHZ * gpu.processors / (1000 * rate)
     issued += 4 * sums * panels.blocks * bool(step.nested) + 2 * _BOOKKEEPING
-    feeds = [x for side in panels.sides for x in _feeds(side, panels, block, gpu)]
+    feeds = [x for side in panels.sides for x in _feeds(side, panels, block)]
     issued += sum(feed.busy for feed in feeds)
     shared += (rows.length + columns.length) * panels.nbytes / 128 / warps
     turn = warps * max(multiplying, shared, issued / _SCHEDULERS)
     # Instructions of different kinds overlap only in part.
     turn += 0.2 * warps * (multiplying + shared + issued / _SCHEDULERS)
-    unhidden = max(turn, _SCHEDULERS * multiplying, issued * _ISSUE_GAP) + BARRIER + 2 * SHARED
+    unhidden = max(turn, _SCHEDULERS * multiplying, issued * _PIPELINED_GAP) + BARRIER + 2 * SHARED
     latency = max(feed.alone for feed in feeds)
     first = max(_formula((x.operand.value,), None).latency for x in panels.sides)
     epilogue = _formula((step.value, step.target), columns.operand.axes[-1])
@@ -152,13 +155,13 @@ def _panels(step: Step, panels: Panels, block: Block, gpu: Gpu) -> Cost:
     )
 
 
-def _feeds(side: Side, panels: Panels, block: Block, gpu: Gpu) -> Iterable[Cost]:
+def _feeds(side: Side, panels: Panels, block: Block) -> Iterable[Cost]:
     """For one turn of one thread: its instructions, its wait and its registers."""
     operand = side.operand
     vector = operand.wide or operand.deep
     formula = _formula((operand.value,), vector.axis)
     items = -(-side.length * panels.depth // (side.width * block.threads))
-    if panels.is_copied(side) and gpu.capability >= 80:
+    if panels.is_copied(side):
         yield Cost(3 * items, formula.latency / (panels.stages - 1), registers=items)
     else:
         scattered = operand.wide and not (side is panels.columns and panels.transposed)

@@ -85,8 +85,8 @@ class _Printer:
         for memory in self.kernel.arguments if (copies := self.space.copies) > 1 else ():
             choices = "".join(f"blockIdx.y == {n} ? {memory.name}_{n} : " for n in range(1, copies))
             code.line(f"{self._pointer(memory)} = {choices}{memory.name}_0;")
-        for memory, offset in self.schedule.shared.items():
-            _declare(code, memory, f"shared + {offset}")
+        for memory, byte in self.schedule.shared.items():
+            _declare(code, memory, f"shared + {byte}")
         offsets, each = self.private
         start = in_64_bits(copies * self.slots * self.totals[1])
         for memory, offset in offsets.items():
@@ -152,8 +152,7 @@ class _Printer:
 
     def _pointer(self, memory: Memory) -> str:
         """Threads hand results to each other through memory that they write, so it may alias."""
-        written = [step.target.arg for step in self.kernel.steps]
-        if memory in written or (self.kernel.sort and memory == self.kernel.sort.target.arg):
+        if memory in self.kernel.written:
             return f"{stored(memory.dtype)} *{memory.name}"
         return f"const {stored(memory.dtype)} *__restrict__ {memory.name}"
 

@@ -90,10 +90,17 @@ class Panels:
     """The results that a thread stores at once."""
     transposed: bool
     """Whether the columns' panel lies as their memory does, for the warps to turn as they read."""
+    asynchronous: bool
+    """Whether the GPU can copy to shared memory by itself."""
 
     @property
     def sides(self) -> tuple[Side, Side]:
         return self.rows, self.columns
+
+    @property
+    def run(self) -> int:
+        """The neighbouring columns that each lane has the sums of."""
+        return max(self.width, 2)
 
     @property
     def depth(self) -> int:
@@ -106,7 +113,8 @@ class Panels:
     def is_copied(self, side: Side) -> bool:
         """Whether it is read in whole runs that need nothing done to them."""
         in_order = not side.operand.wide or (side is self.columns and self.transposed)
-        return in_order and side.operand.is_copy and side.width * self.product.itemsize == RUN
+        whole = side.width * self.product.itemsize == RUN
+        return self.asynchronous and in_order and whole and side.operand.is_copy
 
     def table_bytes(self, side: Side, factor: Value) -> int:
         return max(factor.dtype.itemsize, 4) * side.pitch * self.blocks
@@ -138,6 +146,8 @@ class Block:
     cut: Collection[Axis]
     """The axes whose ranges are only known at run time."""
     unaligned: Axis | None
+    """The axis that is cut between sequences, wherever those begin."""
+    asynchronous: bool
 
     def length(self, axis: Axis) -> int:
         return min(self.tiles.get(axis, self.extents[axis]), self.extents[axis])
@@ -161,7 +171,7 @@ class Block:
         vector, width = shape.vector.axis, self.width(shape.vector)
         wanted = (shape.rows, _MOST_ROWS), (shape.columns, columns)
         block = tuple((a, min(self.length(a), n)) for a, n in wanted if a and a != vector)
-        units = {vector: width, **dict(block)}
+        units = dict([(vector, width), *block])
         results, depth = self.count(step.axes, units), self.count(step.over, units)
         size = max(self.threads // _ceiling(results), _LEAST_NEIGHBOURS if shape.across else 1)
         size = min(size, _ceiling(depth))
@@ -187,7 +197,9 @@ class Block:
         transposed = halves and product.columns.wide is not None
         width = self.width(product.result, 2 if transposed else columns.each // 4)
         buffers = max(min(stages, turns), 1)
-        return Panels(product, rows, columns, nbytes, stages, buffers, width, transposed)
+        return Panels(
+            product, rows, columns, nbytes, stages, buffers, width, transposed, self.asynchronous
+        )
 
     def _longest(self, axis: Axis) -> int:
         """At any sizes. A range that is cut at run time is rounded up to whole runs."""

@@ -10,15 +10,15 @@ from luminal.ir import dims
 from luminal.ir.dims import Dim
 from luminal.ir.ops import identity
 from luminal_compiler.code import Code, integer
-from luminal_compiler.cuda.methods import WARP, Panels, Side
-from luminal_compiler.cuda.panels import Feed
+from luminal_compiler.cuda.methods import WARP, Panels
+from luminal_compiler.cuda.panels import Feed, Route
 from luminal_compiler.cuda.steps import accumulated, print_store
 from luminal_compiler.cuda.values import constant, element, register
-from luminal_compiler.cuda.walks import Place, Tile, repeat, where
+from luminal_compiler.cuda.walks import Place, Tile, counter, repeat, where
 from luminal_compiler.tiles import Step
 
 
-def print_product(code: Code, step: Step, panels: Panels, tile: Tile, asynchronous: bool) -> None:
+def print_product(code: Code, step: Step, panels: Panels, tile: Tile) -> None:
     rows, columns = (
         dims.ceil_div(tile.walk(side.operand.axes).count, side.length) for side in panels.sides
     )
@@ -30,58 +30,68 @@ def print_product(code: Code, step: Step, panels: Panels, tile: Tile, asynchrono
     ):
         firsts = down * panels.rows.length, along * panels.columns.length
         printer = _Product(step, panels, tile, Place(batch.offsets), firsts)
-        printer.pipeline(code, asynchronous)
+        printer.pipeline(code)
         printer.finish(code)
 
 
 class _Product:
+    """A buffer holds the rows' panel, the columns' panel, and then a table for each factor."""
+
     def __init__(
         self, step: Step, panels: Panels, tile: Tile, batch: Place, firsts: tuple[Dim, Dim]
     ) -> None:
         self.step, self.panels, self.tile, self.batch = step, panels, tile, batch
-        self.firsts = firsts
-        warp, lane = tile.thread // WARP, tile.thread % WARP
-        self.run = max(panels.width, 2)
-        # Where the warp's rows and columns start, and where the thread's own do.
-        self.warp = warp // panels.columns.warps, warp % panels.columns.warps
-        self.own = lane // 4, lane % 4 * self.run
-        self.offsets = (0, panels.rows.length * panels.nbytes)
-        self.factors = {}
-        end = (panels.rows.length + panels.columns.length) * panels.nbytes
-        for number, side in enumerate(panels.sides):
+        self.firsts, warp = firsts, tile.thread // WARP
+        # Where this warp's rows and columns start.
+        self.own = (
+            warp // panels.columns.warps * panels.rows.each,
+            warp % panels.columns.warps * panels.columns.each,
+        )
+        self.feeds: list[Feed] = []
+        end = 0
+        for side, first in zip(panels.sides, firsts, strict=True):
+            route = Route.TURNED if side.operand.wide else Route.DEEP
+            route = Route.TRANSPOSED if side is panels.columns and panels.transposed else route
+            self.feeds.append(
+                Feed(tile, panels, side, first, batch, side.operand.source, route, end)
+            )
+            end += side.length * panels.nbytes
+        for side, first in zip(panels.sides, firsts, strict=True):
             for factor in side.operand.factors:
-                self.factors[factor] = number, f"(({register(factor.dtype)} *)(buffer + {end}))"
+                self.feeds.append(Feed(tile, panels, side, first, batch, factor, Route.FACTOR, end))
                 end += panels.table_bytes(side, factor)
 
-    def pipeline(self, code: Code, asynchronous: bool) -> None:
+    def pipeline(self, code: Code) -> None:
         panels, reduce = self.panels, self.step.reduce
         assert reduce is not None
         count, ahead = self.tile.walk(self.step.depth).count, panels.stages - 1
-        turns = code.define("const Index", integer(dims.ceil_div(count, panels.depth)))
         start = constant(identity(reduce.combine, reduce.dtype), reduce.dtype)
+        code.line(f"const Index turns = {integer(dims.ceil_div(count, panels.depth))};")
         code.line(f"{register(reduce.dtype)} sums{self._shape};")
         code.line(f"fill(sums, {start});")
-        feeds = [*self._feeds(asynchronous)]
         with self._stage(code, "fetch") as body:
-            held = [feed for feed in feeds if feed.fetch(code, body)]
+            held = [feed for feed in self.feeds if feed.fetch(code, body)]
         if held:
             with self._stage(code, "deposit") as body:
                 for feed in held:
-                    feed.deposit(body)
-        copies = len(held) < len(feeds)
-        commit, deposit = "commit_copies();" * copies, " deposit(next);" * bool(held)
+                    with body.block() as scope:
+                        feed.deposit(scope)
+        copies, fetch = len(held) < len(self.feeds), "if (next < turns) fetch(next);"
+        commit, deposit = (
+            "commit_copies();" * copies,
+            "if (next < turns) deposit(next);" * bool(held),
+        )
         with code.block(f"#pragma unroll\nfor (Index next = 0; next < {ahead}; next++)") as body:
-            body.line(f"if (next < {turns}) {{ fetch(next);{deposit} }}")
-            body.line(commit)
-        loop = f"for (Index turn = 0, next = {ahead}; turn < {turns}; turn++, next++)"
+            body.line(fetch, commit, deposit)
+        loop = f"for (Index turn = 0, next = {ahead}; turn < turns; turn++, next++)"
         with code.block(f"#pragma unroll 1\n{loop}") as body:
-            body.line(f"await_copies<{ahead - 1}>();" * copies)
-            body.line("__syncthreads();")
-            body.line(f"if (next < {turns}) fetch(next);")
-            body.line(commit)
-            body.line(self._buffer("turn"))
-            self._blocks(body) if self.step.nested else self._multiply(body, "sums", panels.nbytes)
-            body.line(f"if (next < {turns}){deposit}" * bool(held))
+            body.line(f"await_copies<{ahead - 1}>();" * copies, "__syncthreads();")
+            body.line(fetch, commit, self._buffer("turn"))
+            if self.step.nested:
+                self._blocks(body)
+            else:
+                self._multiply(body, "sums", panels.nbytes, 0)
+            body.line(deposit)
         code.line("__syncthreads();")
 
     def finish(self, code: Code) -> None:
@@ -93,75 +103,48 @@ class _Product:
             place = self.batch | down | walk.place(body, (self.firsts[1] + column) // width)
             print_store(body, self.step, tile, place, vector, width, f"sums{total}")
 
-    def _feeds(self, asynchronous: bool) -> Iterator[Feed]:
-        panels, step, tile = self.panels, self.step, self.tile
-        for n, (side, first) in enumerate(zip(panels.sides, self.firsts, strict=True)):
-
-            def in_panel(row: str, depth: str, n: int = n) -> str:
-                if n and panels.transposed:
-                    start, nbytes = f"buffer + {self.offsets[n]}", 2 * panels.columns.length
-                    return f"in_panel<{nbytes}>({start}, {depth}, {row} * 2)"
-                row = f"dealt<{self.run}>({row})" if n and self.run > 2 else row
-                byte = f"{depth} * {panels.product.itemsize}"
-                return f"in_panel<{panels.nbytes}>(buffer + {self.offsets[n]}, {row}, {byte})"
-
-            copied = asynchronous and panels.is_copied(side)
-            shape = step.depth, panels.depth, first, self.batch
-            kind = {"asynchronous": copied, "transposed": n == 1 and panels.transposed}
-            yield Feed(tile, side, side.operand.source, *shape, f"held{n}", in_panel, **kind)
-        for m, (factor, (n, table)) in enumerate(self.factors.items()):
-            side = panels.sides[n]
-
-            def in_table(row: str, block: str, table: str = table, side: Side = side) -> str:
-                return f"({table} + {block} * {side.pitch} + {row})"
-
-            shape = step.over, panels.blocks, self.firsts[n], self.batch
-            yield Feed(tile, side, factor, *shape, f"factor{m}", in_table, is_factor=True)
-
     def _blocks(self, code: Code) -> None:
         """Each block of a nested dot is summed apart, and then scaled."""
         step, panels = self.step, self.panels
         assert step.reduce is not None and step.nested is not None
         outer, nbytes = self.tile.walk(step.over), panels.nbytes // panels.blocks
-        with repeat(code, panels.blocks, 2) as (code, block):
-            turn = dims.lift(dims.Name("turn", 0, dims.bounds(outer.most)[1]))
-            whole = outer.count == outer.most and outer.most % panels.blocks == 0
-            tests = () if whole else outer.place(code, turn * panels.blocks + block).tests
-            with where(code, *tests) as code:
-                code.line(f"{register(step.nested.dtype)} block{self._shape} = {{}};")
-                self._multiply(code, "block", nbytes, block * nbytes)
-                with self._results(code, 1) as (body, *at, total):
-                    thread = self.tile.at(body, Place())
-                    thread.assume(step.nested, f"block{total}")
-                    for factor, (n, table) in self.factors.items():
-                        place = block * panels.sides[n].pitch + at[n]
-                        thread.assume(factor, f"{table}[{integer(place)}]")
-                    body.line(f"sums{total} = {accumulated(step.reduce, thread, f'sums{total}')};")
+        first = counter("turn", dims.ceil_div(outer.most, panels.blocks)) * panels.blocks
+        with (
+            repeat(code, panels.blocks, 2) as (code, block),
+            where(code, *outer.place(code, first + block).tests) as code,
+        ):
+            code.line(f"{register(step.nested.dtype)} block{self._shape} = {{}};")
+            self._multiply(code, "block", nbytes, block * nbytes)
+            with self._results(code, 1) as (body, row, column, total):
+                thread = self.tile.at(body, Place())
+                thread.assume(step.nested, f"block{total}")
+                for feed in self.feeds[2:]:
+                    at = row if feed.side is panels.rows else column
+                    thread.assume(feed.value, f"*{feed.address(at, block)}")
+                body.line(f"sums{total} = {accumulated(step.reduce, thread, f'sums{total}')};")
 
-    def _multiply(self, code: Code, sums: str, length: int, start: Dim = 0) -> None:
-        panels = self.panels
-        shape, plain = (
-            [length, *filter(None, [panels.product.instruction])],
-            f"Panel<{panels.nbytes}>",
-        )
-        kinds = plain, f"Transposed<{2 * panels.columns.length}>" if panels.transposed else plain
-        sides = zip(kinds, self.offsets, self.warp, panels.sides, strict=True)
-        own = (f"{k}{{buffer + {at}, (u32){integer(n * x.each)}}}" for k, at, n, x in sides)
-        arguments = ", ".join([sums, *own, integer(start)])
-        code.line(f"multiply<{', '.join(map(str, shape))}>({arguments});")
+    def _multiply(self, code: Code, sums: str, length: int, start: Dim) -> None:
+        panels, arguments = self.panels, [sums]
+        for feed, own in zip(self.feeds, self.own, strict=False):
+            transposed = feed.route is Route.TRANSPOSED
+            kind = (
+                f"Transposed<{2 * feed.side.length}>" if transposed else f"Panel<{panels.nbytes}>"
+            )
+            arguments.append(f"{kind}{{buffer + {feed.offset}, (u32){integer(own)}}}")
+        how = f"{length}, {panels.product.instruction}" if panels.product.instruction else length
+        code.line(f"multiply<{how}>({', '.join(arguments)}, {integer(start)});")
 
     @contextmanager
     def _results(self, code: Code, width: int) -> Iterator[tuple[Code, Dim, Dim, str]]:
         """Each `width` of a thread's neighbouring sums: their row, their column, their index."""
-        rows, columns = self.panels.sides
+        (rows, columns), run, lane = self.panels.sides, self.panels.run, self.tile.thread % WARP
         with (
             repeat(code, rows.each // 8) as (code, m),
             repeat(code, columns.each // (4 * width)) as (code, n),
         ):
             first = n * width
-            row = self.warp[0] * rows.each + 8 * m + self.own[0]
-            column = first // self.run * 4 * self.run + first % self.run
-            column += self.warp[1] * columns.each + self.own[1]
+            row = self.own[0] + 8 * m + lane // 4
+            column = self.own[1] + (first // run * 4 + lane % 4) * run + first % run
             n = first + element(width)
             total = "".join(f"[{integer(x)}]" for x in (m // 2, n // 2, m % 2 * 2 + n % 2))
             yield code, row, column, total
@@ -174,8 +157,9 @@ class _Product:
 
     def _buffer(self, turn: str) -> str:
         panels = self.panels
-        offset = f"rem({turn}, {panels.stages}) * {panels.buffer_bytes}"
-        return f"char *const buffer = shared + {offset};"
+        return (
+            f"char *const buffer = shared + rem({turn}, {panels.stages}) * {panels.buffer_bytes};"
+        )
 
     @property
     def _shape(self) -> str:

@@ -82,7 +82,7 @@ class Space(space.Space):
             steps = (*divided.kernel.steps, *divided.merge)
             extents |= {divided.part: parts, axis: -(-extents[axis] // (parts * RUN)) * RUN}
             ranges.add(axis)
-        block = Block(chosen["threads"], lengths, extents, ranges, cut)
+        block = Block(chosen["threads"], lengths, extents, ranges, cut, self.gpu.capability >= 80)
         methods = {step: self._method(step, block, chosen) for step in steps}
         pitches: dict[Name, Dim] = {tiles.tile(a): self._pitch(a, n) for a, n in lengths.items()}
         shared: dict[Memory, int] = {}

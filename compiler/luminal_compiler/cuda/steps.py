@@ -126,14 +126,14 @@ class _Team:
                 self._add(inner, dot, Place(place.offsets) | within, "block")
             thread = self.tile.at(body, place)
             thread.assume(self.step.nested, "block")
-            _update(body, total, accumulated(self.outer, thread, total), *place.tests)
+            _update(body, total, accumulated(self.outer, thread, total), place.live)
 
     def _add(self, code: Code, reduce: Reduce, place: Place, total: str) -> None:
         teams = self.teams
         thread = self.tile.at(code, place, teams.vector, teams.width)
-        tests = [*place.tests, *filter(None, [teams.across and thread.real])]
+        live = thread.test((), place.live, thread.real if teams.across else None)
         with thread.each(reduce.operands) as body:
-            _update(body, total, accumulated(reduce, thread, total), *tests)
+            _update(body, total, accumulated(reduce, thread, total), live)
 
     @contextmanager
     def _cells(self, code: Code) -> Iterator[tuple[Code, Place, Dim]]:
@@ -151,8 +151,8 @@ class _Team:
             )
 
 
-def _update(code: Code, total: str, new: str, *tests: str) -> None:
-    code.line(f"if ({' && '.join(tests)}) {total} = {new};" if tests else f"{total} = {new};")
+def _update(code: Code, total: str, new: str, live: str) -> None:
+    code.line(f"if ({live}) {total} = {new};" if live else f"{total} = {new};")
 
 
 def _last(vector: Axis | None, axes: list[Axis] | tuple[Axis, ...]) -> list[Axis]:

@@ -39,8 +39,8 @@ class Task:
         ):
             for axis in dict.fromkeys(bound.axis for bound in kernel.bounds):
                 tile = _bounded(code, axis, [x for x in kernel.bounds if x.axis == axis], tile)
-            if part is not None and (axis := self._space.split_axis):
-                tile = _part(code, axis, part, self._schedule.parts, tile)
+            if part is not None and self._space.split_axis:
+                tile = _part(code, self._space.split_axis, part, self._schedule.parts, tile)
             self.steps(code, kernel.head, tile)
             if kernel.stream:
                 self._stream(code, kernel, kernel.stream, tile)
@@ -66,7 +66,7 @@ class Task:
                     case Teams() as teams:
                         print_teams(body, step, teams, tile)
                     case Panels() as panels:
-                        print_product(body, step, panels, tile, self._space.gpu.capability >= 80)
+                        print_product(body, step, panels, tile)
 
     def barrier(self, code: Code) -> None:
         code.line("__syncthreads();")

@@ -144,8 +144,9 @@ class _Lowering:
         if anchor and total is None:
             inner = None
             if stage.nested:
-                # The shortest loop goes innermost, where it is written out.
-                within = sorted(stage.nested.arg.over, key=lambda axis: -volume([axis], {}))
+                # A CPU writes the shortest loop out, innermost. A GPU loads runs of the longest.
+                order = 1 if self.context.machine.gpu else -1
+                within = sorted(stage.nested.arg.over, key=lambda x: order * volume([x], {}))
                 inner = self._reduce(stage.nested, stage, within, None).nested()
             reduce = self._reduce(anchor, stage, layout.over, inner)
             total = tiles.value(Kind.TOTAL, reduce.dtype)

@@ -26,7 +26,10 @@ def simplify(roots: Sequence[Node], gpu: bool = False) -> list[Node]:
     simpler: dict[Node, Node] = {}
     # For nodes that no input affects: the bytes of constants that it takes to compute them.
     known: dict[Node, int] = {}
-    roots = p.rewritten(roots, _respelled)
+    # A scatter narrows its updates itself, so that what computes them stays like its siblings.
+    updates = {node.sources[1] for node in toposort(roots) if node.op is Op.SCATTER}
+    roots = p.rewritten(roots, lambda old, node: node if old in updates else _narrowed_early(node))
+    roots = p.rewritten(roots, _by_blocks)
     for node in toposort(roots):
         new = _drop_identity(p.with_sources(node, [simpler[source] for source in node.sources]))
         if new not in known and _is_known(new, known):
@@ -37,9 +40,9 @@ def simplify(roots: Sequence[Node], gpu: bool = False) -> list[Node]:
     return [simpler[root] for root in roots]
 
 
-def _respelled(_: Node, node: Node) -> Node:
+def _by_blocks(_: Node, node: Node) -> Node:
     found = BlockProduct.find(node)
-    return found.exact() if found else _narrowed_early(node)
+    return found.exact() if found else node
 
 
 def _narrowed_early(node: Node) -> Node:

@@ -70,6 +70,12 @@ INLINE u16 narrow_bf16(f32 x) {
     return narrow;
 }
 
+// NaN wins.
+INLINE f32 op_max(f32 a, f32 b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
 INLINE u32 round_tf32(f32 x) {
     u32 rounded;
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));

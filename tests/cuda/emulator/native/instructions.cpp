@@ -123,6 +123,8 @@ r ptx::cvt_rna_tf32_f32(f a) {
     return (a != a ? 0x7fffffff : __float_as_uint(a) + 0x1000) & 0xffffe000;
 }
 
+f ptx::max_NaN_f32(f a, f b) { return a != a || b != b ? __builtin_nanf("") : a > b ? a : b; }
+
 r ptx::dp4a_s32_s32(r a, r b, r c) { return dp4a<s8, s8>(a, b, c); }
 r ptx::dp4a_s32_u32(r a, r b, r c) { return dp4a<s8, u8>(a, b, c); }
 r ptx::dp4a_u32_s32(r a, r b, r c) { return dp4a<u8, s8>(a, b, c); }

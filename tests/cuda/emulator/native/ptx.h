@@ -36,6 +36,7 @@ r2 mma_sync_aligned_m8n8k16_row_col_s32_u8_u8_s32(r1 a, r1 b, r2 c);
 
 h cvt_rn_bf16_f32(f a);
 r cvt_rna_tf32_f32(f a);
+f max_NaN_f32(f a, f b);
 
 void cp_async_cg_shared_global(address dst, address src, int cp_size, r src_size);
 void cp_async_commit_group();
