@@ -35,7 +35,8 @@ HI = [{"role": "user", "content": "Hi"}]
 
 class Machine(Platform):
     def __init__(self, home):
-        super().__init__(home, gpus=",".join(kind for kind, _ in GPUS))
+        # With a cache of four pages, the emulator is spared the plans for large steps.
+        super().__init__(home, gpus=",".join(kind for kind, _ in GPUS), max_cache_bytes=2**14)
         (home / "gpus").write_text(json.dumps(GPUS))
         path = os.pathsep.join([str(HERE / "machine"), str(HERE.parents[1])])
         self.environment |= {"PYTHONPATH": path, "EMULATED_MACHINE": str(home)}
