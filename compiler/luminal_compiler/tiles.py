@@ -125,6 +125,8 @@ class Step:
     """The other axis of the block of accumulators."""
     ordered: tuple[Axis, ...] = ()
     """Those of `axes` whose points may store to the same element, and so must take turns."""
+    atomic: bool = False
+    """Whether `value` is added to the element instead, by any number of threads at once."""
 
     def __hash__(self) -> int:
         return hash(self.target)

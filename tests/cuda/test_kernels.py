@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import luminal as lm
-from luminal.ir import interpreter
+from luminal.ir import dims, interpreter
 from luminal.ir import primitives as p
 from luminal.ir.ops import Op
 from luminal_compiler.lowering.machine import gpu_machine
@@ -163,6 +163,42 @@ def test_a_call_too_large_for_32_bit_indices_is_refused_by_kernels_that_use_them
     assert "typedef i32 Index" not in text(large)
     with pytest.raises(BadInputError, match="smaller inputs"):
         small.load().run({"x": graphs.normal(50_000)})
+
+
+def test_the_indices_of_a_local_tile_count_towards_that_limit(tmp_path):
+    graph = lm.Graph()
+    graph.input("x", ("rows", "columns")).softmax(0).retrieve("y")
+    built = build(graph.program(), tmp_path, None, sizes={"rows": 16, "columns": 100_000})
+    (source,) = built.sources
+    sizes = {"d0": 1 << 27, "d1": 1}
+    assert dims.evaluate(source.scratch_bytes, sizes) > 4 << 31
+    assert max(dims.evaluate(index, sizes) for index in source.indices) > 1 << 31
+
+
+@pytest.mark.parametrize("panels", [0, 1])
+def test_a_long_float32_sum_keeps_its_digits(panels, tmp_path):
+    graph = lm.Graph()
+    x = graph.input("x", ("length", 2))
+    (x.mT @ x).retrieve("y")
+    pin = pinned(panels=panels, parts=1, threads=64)
+    model = build(graph.program(), tmp_path, None, sizes={"length": 64}, pin=pin).load()
+    y = model.run({"x": np.full((40_000, 2), 0.1, np.float32)}).outputs["y"]
+    np.testing.assert_allclose(y, np.full((2, 2), 400), rtol=2e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "int16"])
+def test_updates_that_meet_in_a_cache_all_count(dtype, tmp_path):
+    graph = lm.Graph()
+    graph.page()
+    blank = np.broadcast_to(np.zeros((), dtype), (4, 3))
+    cache, ids = graph.state("cache", blank), graph.inputs["input_ids"]
+    updated = cache.index_add(0, graph.inputs["first_pages"], ids[:, None].expand(-1, 3).to(dtype))
+    cache.update(updated)
+    updated[graph.inputs["wanted"] * 0].float().retrieve("logits")
+    built = build(graph.program(), tmp_path, 0)
+    assert ("add_atomically" in text(built)) == (dtype != "int16")
+    logits = built.load().run(step(([1, 2, 3, 4, 5], 5, [0]))).outputs["logits"]
+    assert logits.tolist() == [[15] * 3]
 
 
 @pytest.mark.parametrize("fixed", [True, pytest.param(False, marks=pytest.mark.long)])

@@ -14,6 +14,8 @@ EAGER = {
     "lowering.pieces._WORTH_A_LAUNCH": 1,
     "cuda.steps._LONG": 1,
     "cuda.steps._BANK_EVERY": 2,
+    "cuda.methods._LONG": 2,
+    "cuda.products._BANK_EVERY": 2,
     "cuda.schedule._LEAST_PART": 1,
     "cuda.indices._HEADROOM": 1 << 31,
 }

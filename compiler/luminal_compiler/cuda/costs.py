@@ -142,7 +142,11 @@ def _panels(step: Step, panels: Panels, block: Block, gpu: Gpu) -> Cost:
         sum(x.dtype.itemsize for x in results if x.names >= set(step.axes)) * sums * block.threads
     )
     fragments = (rows.each + columns.each) // (4 if product.instruction else 2)
-    held = sums * (2 if step.nested else 1) + fragments + sum(feed.registers for feed in feeds)
+    held = (
+        sums * (1 + bool(step.nested) + panels.banks)
+        + fragments
+        + sum(feed.registers for feed in feeds)
+    )
     return Cost(nbytes=refetched) + passes * Cost(
         busy=turns * turn + warps * finishing / _SCHEDULERS,
         alone=first

@@ -12,7 +12,8 @@ from luminal_compiler.cuda.indices import large_indices
 from luminal_compiler.cuda.magnitudes import magnitude
 from luminal_compiler.cuda.schedule import Space, local_bytes
 from luminal_compiler.cuda.source import Source
-from luminal_compiler.cuda.tasks import Task, left
+from luminal_compiler.cuda.spans import left
+from luminal_compiler.cuda.tasks import Task
 from luminal_compiler.cuda.values import in_64_bits, stored
 from luminal_compiler.cuda.walks import Span, Tile, counter, variable
 from luminal_compiler.terms import extent
@@ -27,7 +28,7 @@ _LINE = 128
 
 def print_kernel(space: Space, choice: Choice) -> Source:
     printer = _Printer(space, choice)
-    indices, code = large_indices(space.kernel, space.sizes), Code()
+    indices, code = large_indices(space.kernel, printer.schedule, space.sizes), Code()
     code.line(f'#include "{"sort" if space.kernel.sort else "products"}.cuh"\n')
     with code.block(printer.heading()) as body:
         if indices is not None:

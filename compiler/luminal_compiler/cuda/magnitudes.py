@@ -1,5 +1,6 @@
 """Bounds on indices and lengths that depend on the dynamic sizes alone, and grow with them."""
 
+import re
 from functools import lru_cache
 
 from luminal.ir import dims
@@ -13,8 +14,8 @@ def magnitude(value: Dim) -> Dim:
 
 
 def is_size(name: Name) -> bool:
-    """The planner calls the dynamic sizes `d0`, `d1`, … and nothing else starts so."""
-    return name.name[0] == "d"
+    """The planner calls the dynamic sizes `d0`, `d1`, …"""
+    return re.fullmatch(r"d\d+", name.name) is not None
 
 
 def _factor(factor: Factor) -> Dim:

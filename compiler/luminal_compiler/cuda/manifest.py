@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from luminal.errors import UnsupportedError
 from luminal.ir import dims
 from luminal.ir.dims import Dim
 from luminal.ir.program import Program
 from luminal_compiler.cuda.magnitudes import magnitude
 from luminal_compiler.cuda.moves import print_count, print_move
-from luminal_compiler.cuda.source import INDEX_LIMIT, Source
+from luminal_compiler.cuda.source import Source
 from luminal_compiler.lowering.arena import share_slots
 from luminal_compiler.lowering.plan import Action, Buffer, Launch, Move, Place, Plan, Repeat
 from luminal_compiler.lowering.planner import size_names
@@ -88,14 +87,5 @@ class Launches:
         return source.name
 
 
-def _indices(sources: Mapping[Kernel, Source]) -> Iterator[Dim]:
-    """Those that some sizes would take past the limit."""
-    for index in dict.fromkeys(index for source in sources.values() for index in source.indices):
-        least, most = dims.bounds(index)
-        if least >= INDEX_LIMIT:
-            raise UnsupportedError(
-                f"The graph has a tensor of {least:,} elements, and a GPU's kernels count to "
-                f"{INDEX_LIMIT:,}. Split it, or if it is a KV cache, give that fewer pages."
-            )
-        if most >= INDEX_LIMIT:
-            yield index
+def _indices(sources: Mapping[Kernel, Source]) -> list[Dim]:
+    return [*dict.fromkeys(index for source in sources.values() for index in source.indices)]

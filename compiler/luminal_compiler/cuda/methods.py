@@ -10,6 +10,7 @@ from functools import cache
 from typing import TypeAlias
 
 from luminal.ir import dims
+from luminal.ir.dtypes import DType
 from luminal_compiler.cuda.accesses import RUN, Operand, Product, Reduction, Vector
 from luminal_compiler.lowering.machine import SKEW
 from luminal_compiler.terms import Axis, extent
@@ -18,6 +19,7 @@ from luminal_compiler.tiles import Step, Value
 WARP = 32
 
 _MOST_ROWS = 8
+_LONG = 1 << 16
 # Fewer neighbours than this would use only a part of each sector that they read.
 _LEAST_NEIGHBOURS = 8
 
@@ -92,6 +94,8 @@ class Panels:
     """Whether the columns' panel lies as their memory does, for the warps to turn as they read."""
     asynchronous: bool
     """Whether the GPU can copy to shared memory by itself."""
+    banks: bool
+    """Whether the depth may be so long that the sums must be set aside from time to time."""
 
     @property
     def sides(self) -> tuple[Side, Side]:
@@ -185,20 +189,31 @@ class Block:
         """With at most `nbytes` of depth in a panel, and `most_sums` for each thread."""
         step, operands = product.step, (product.rows, product.columns)
         lengths = (self.count(operand.axes) for operand in operands)
-        layout = _warps(*lengths, self.threads // WARP, most_sums)
+        longest = math.prod(map(self._longest, step.depth))
+        banks = step.reduce is not None and step.reduce.dtype is DType.FLOAT32 and longest > _LONG
+        layout = _warps(*lengths, self.threads // WARP, max(most_sums // (1 + banks), 4))
         rows, columns = (
             Side(x, warps, each, self.width(x.wide, each) if x.wide else self.width(x.deep))
             for x, (warps, each) in zip(operands, layout, strict=True)
         )
         nbytes = min(nbytes, _ceiling(self.count(step.depth) * product.itemsize))
         nbytes = max(nbytes, 2 * RUN, product.block * product.itemsize)
-        turns = -(-math.prod(map(self._longest, step.depth)) * product.itemsize // nbytes)
+        turns = -(-longest * product.itemsize // nbytes)
         halves = product.itemsize == 2 and columns.width * 2 == RUN and not step.nested
         transposed = halves and product.columns.wide is not None
         width = self.width(product.result, 2 if transposed else columns.each // 4)
         buffers = max(min(stages, turns), 1)
         return Panels(
-            product, rows, columns, nbytes, stages, buffers, width, transposed, self.asynchronous
+            product,
+            rows,
+            columns,
+            nbytes,
+            stages,
+            buffers,
+            width,
+            transposed,
+            self.asynchronous,
+            banks,
         )
 
     def _longest(self, axis: Axis) -> int:

@@ -17,6 +17,8 @@ from luminal_compiler.cuda.values import constant, element, register
 from luminal_compiler.cuda.walks import Place, Tile, counter, repeat, where
 from luminal_compiler.tiles import Step
 
+_BANK_EVERY = 2048
+
 
 def print_product(code: Code, step: Step, panels: Panels, tile: Tile) -> None:
     rows, columns = (
@@ -68,7 +70,7 @@ class _Product:
         start = constant(identity(reduce.combine, reduce.dtype), reduce.dtype)
         code.line(f"const Index turns = {integer(dims.ceil_div(count, panels.depth))};")
         code.line(f"{register(reduce.dtype)} sums{self._shape};")
-        code.line(f"fill(sums, {start});")
+        code.line(f"fill(sums, {start});", f"f32 bank{self._shape} = {{}};" * panels.banks)
         with self._stage(code, "fetch") as body:
             held = [feed for feed in self.feeds if feed.fetch(code, body)]
         if held:
@@ -91,8 +93,9 @@ class _Product:
                 self._blocks(body)
             else:
                 self._multiply(body, "sums", panels.nbytes, 0)
-            body.line(deposit)
-        code.line("__syncthreads();")
+            every = max(_BANK_EVERY // panels.depth, 1)
+            body.line(deposit, f"if (next % {every} == 0) set_aside(bank, sums);" * panels.banks)
+        code.line("__syncthreads();", "set_aside(sums, bank);" * panels.banks)
 
     def finish(self, code: Code) -> None:
         panels, tile, width = self.panels, self.tile, self.panels.width

@@ -45,7 +45,8 @@ def print_store(
     with where(code, *at.tests * updates) as body:
         thread = tile.at(body, at, vector, width)
         thread.total = total
-        thread.store(step.target, step.value, None if updates else at.live)
+        write = thread.add if step.atomic else thread.store
+        write(step.target, step.value, None if updates else at.live)
 
 
 def print_teams(code: Code, step: Step, teams: Teams, tile: Tile) -> None:
@@ -95,15 +96,13 @@ class _Team:
             with walk.shared(code, member, size, self.teams.unroll) as (body, depth):
                 self._terms(body, depth, "totals")
             return
-        # A float32 total that dwarfs its terms drops their digits, so it takes them in runs.
         with repeat(code, dims.ceil_div(turns, _BANK_EVERY), 1) as (outer, run):
             self.start(outer, "run")
             left = dims.minimum(turns - run * _BANK_EVERY, _BANK_EVERY)
             with repeat(outer, left, self.teams.unroll) as (body, turn):
                 number = (run * _BANK_EVERY + turn) * size + member
                 self._terms(body, walk.place(body, number), "run")
-            with repeat(outer, self.teams.totals) as (body, n):
-                body.line(f"totals[{integer(n)}] += run[{integer(n)}];")
+            outer.line("set_aside(totals, run);")
 
     def finish(self, code: Code) -> None:
         teams = self.teams

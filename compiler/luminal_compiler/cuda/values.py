@@ -107,6 +107,12 @@ class Thread:
             body.line(f"{pack}.at[e] = {narrowed(self.value(value), target.dtype)};")
         self.code.line(f"{f'if ({test}) ' * bool(test)}store({address}, {pack});")
 
+    def add(self, target: Value, value: Value, live: str | None = None) -> None:
+        with self.each([value, *target.operands]) as body:
+            text, *_ = self._values([value, *target.operands])
+            test = self.test(target.guards, live, self.real) or "true"
+            body.line(f"if ({test}) add_atomically(&{self._element(target)}, {text});")
+
     def hold(self, load: Value, pack: str) -> None:
         """Put the elements of `load`, as they are stored, into `pack`."""
         if whole := self._whole(load):

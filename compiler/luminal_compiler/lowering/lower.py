@@ -34,6 +34,7 @@ from luminal_compiler.terms import (
 from luminal_compiler.tiles import Bound, Kernel, Kind, Memory, Reduce, Sort, Step, Value, Words
 
 _FAR = 1 << 40  # Beyond every axis, and far from overflowing.
+_ATOMIC = frozenset({DType.FLOAT32, DType.FLOAT64, DType.INT32, DType.INT64})
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,10 @@ class _Lowering:
         return Kernel(tuple(whole), tuple(steps))
 
     def scatter(self, distinct: bool) -> Kernel:
-        """The updates, in order. Unless they are `distinct`, tiles cut only the axes along which
-        none can meet another."""
+        """The updates, in order. Tiles cut only the axes along which none can meet another.
+
+        A GPU needs more tiles. It takes them all at once if they are `distinct`, or if it can add.
+        """
         term = self.group.stages[-1].term
         _, updates, *indices = term.operands
         leading, trailing = term.axes[: len(indices)], term.axes[len(indices) :]
@@ -118,11 +121,12 @@ class _Lowering:
         at = self.frame.point((*term.arg.over, *trailing))
         target = formulas.load(term, *formulas.look_up(leading, indices, at))
         update = formulas.read(updates, at)
-        if term.arg.combine is not None:
-            update = apply(term.arg.combine, target, update)
-        if distinct and self.context.machine.gpu:
-            ordered, apart = (), (*ordered, *apart)
-        return Kernel(apart, (Step((*ordered, *apart), vector, target, update, ordered=ordered),))
+        axes, combine, gpu = (*ordered, *apart), term.arg.combine, self.context.machine.gpu
+        atomic = gpu and bool(ordered) and combine is Op.ADD and term.dtype in _ATOMIC
+        if atomic or (gpu and distinct and combine is None):
+            return Kernel(axes, (Step(axes, vector, target, update, atomic=atomic),))
+        update = update if combine is None else apply(combine, target, update)
+        return Kernel(apart, (Step(axes, vector, target, update, ordered=ordered),))
 
     def sort(self) -> Kernel:
         term = self.group.stages[-1].term

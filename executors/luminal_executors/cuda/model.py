@@ -151,8 +151,8 @@ class CudaModel:
         layout = self._layout(plan, largest, sampled)
         if largest != sizes:
             if self._refusal(layout) is None:
-                with suppress(OutOfMemoryError):
-                    return device.insist(partial(attempt, layout))
+                with suppress(OutOfMemoryError), device.turn():
+                    return attempt(layout)
             layout = self._layout(plan, sizes, sampled)
         if refusal := self._refusal(layout):
             raise BadInputError(f"These inputs need {refusal}; send smaller inputs.")

@@ -48,6 +48,16 @@ template <class T, int N, class U> INLINE void fill(T (&many)[N], U value) {
     for (int n = 0; n < N; n++) fill(many[n], value);
 }
 
+template <class T> INLINE void add_atomically(T *to, T x) { atomicAdd(to, x); }
+INLINE void add_atomically(i64 *to, i64 x) { atomicAdd((u64 *)to, (u64)x); }
+
+// Move `sums` into `bank`. A float32 total that dwarfs its terms would drop their digits.
+INLINE void set_aside(f32 &bank, f32 &sums) { bank += sums, sums = 0; }
+template <class T, int N> INLINE void set_aside(T (&bank)[N], T (&sums)[N]) {
+#pragma unroll
+    for (int n = 0; n < N; n++) set_aside(bank[n], sums[n]);
+}
+
 // A thread keeps a bad index to itself until it ends: a branch here would hold up its loads.
 struct Fault {
     i64 index = 0, limit = -1;
