@@ -142,11 +142,10 @@ class _Compilation:
 
     def _measure(self, bench: Bench, model: list[Scheduled], manifest: Manifest) -> _Findings:
         fast, compiled = self.fast, partial(bench.outputs, manifest)
-        return _Findings(
-            error=self.verifier.check(compiled, self.drafts.buckets) if self._interprets else None,
-            narrow_error=fast.check(compiled, len(model)) if fast else None,
-            kernel_ns=bench.profile(model, manifest),
-        )
+        with closing(bench):
+            error = self.verifier.check(compiled, self.drafts.buckets) if self._interprets else None
+            narrow_error = fast.check(compiled, len(model)) if fast else None
+            return _Findings(bench.profile(model, manifest), error, narrow_error)
 
     def _trials(self, plans: int) -> list[list[verification.Trial]]:
         trials = self.verifier.trials(self.drafts.buckets) if self._interprets else []

@@ -18,8 +18,18 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 200
 _HOPELESS = 3
 _SLOW_NS = 500_000_000
 
-_kept = ExitStack()
-"""A model of the last timing. While it is open, its weights need not be loaded again."""
+_kept: list[Model] = []
+
+
+def keep(device: Callable[[], Device], folder: Path, manifest: Mapping[str, Any]) -> None:
+    """Until `release`, later drafts find their weights on the device already."""
+    if not _kept:
+        _kept.append(device().load_draft(folder, manifest))
+
+
+def release() -> None:
+    while _kept:
+        _kept.pop().close()
 
 
 def outputs(
@@ -46,8 +56,7 @@ def times(
     """Nanoseconds by round, entrant and kernel. An entrant is a manifest and one of its plans.
 
     They take turns, so that noise meets them alike, and each kernel finds the caches as a real call
-    leaves them. One that takes three times as long as the best keeps its first result. Call
-    `release` after the last timing.
+    leaves them. One that takes three times as long as the best keeps its first result.
     """
 
     def timed(model: Model, plan: int) -> Array:
@@ -56,13 +65,11 @@ def times(
             model.run(inputs, plan=plan, kernel_ns=kernel_ns)
         return kernel_ns
 
-    (manifest, plan), *others = entrants
-    runs = [(device().load_draft(folder, manifest), plan)]
-    release()
-    _kept.callback(runs[0][0].close)
     with ExitStack() as stack:
-        for manifest, plan in others:
-            runs.append((stack.enter_context(closing(device().load_draft(folder, manifest))), plan))
+        runs = [
+            (stack.enter_context(closing(device().load_draft(folder, manifest))), plan)
+            for manifest, plan in entrants
+        ]
         cold = [timed(*run) for run in runs]
         limit = _HOPELESS * min(ns.sum() for ns in cold) + 10_000_000
         rounds: list[list[Array]] = []
@@ -72,7 +79,3 @@ def times(
             pairs = zip(runs, cold, strict=True)
             rounds.append([timed(*run) if ns.sum() <= limit else ns for run, ns in pairs])
         return np.array(rounds)
-
-
-def release() -> None:
-    _kept.close()

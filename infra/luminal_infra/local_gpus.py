@@ -26,7 +26,7 @@ class LocalGpus:
 def local_gpus(declared: str | None) -> LocalGpus:
     """`declared` is the type of each visible GPU in turn, or `none`."""
     found = LocalGpus()
-    if declared == "none":
+    if declared and declared.lower() == "none":
         return found
     visible = _visible(found.warnings)
     types = _declared(declared, visible) if declared else _detected(visible)

@@ -12,7 +12,7 @@ from ray.exceptions import RayError, RayTaskError
 from sqlalchemy.exc import SQLAlchemyError
 
 from luminal.client.records import Progress
-from luminal.errors import LuminalError
+from luminal.errors import CompileError, LuminalError
 from luminal.ir.dtypes import Array
 from luminal_billing.shares import Spent
 from luminal_executors import ExecutorError, OutOfMemoryError
@@ -131,6 +131,11 @@ class Builder:
     async def _recover(self, job: Job, error: BaseException) -> None:
         """A lost process or a full device may be bad luck. Anything else would happen again."""
         _log.error("Compile job %d failed", job.id, exc_info=error)
+        if isinstance(error, OutOfMemoryError) and job.budget:  # Serving comes before searching.
+            error = CompileError(
+                "The GPU has no room for a search beside the models that it serves, so the default "
+                "schedule stays. Use a larger GPU to search, or deploy with --budget 0."
+            )
         passing = isinstance(error, RayError | UnavailableError | OutOfMemoryError)
         if passing and job.crashes + 1 < _MOST_CRASHES:
             if isinstance(error, OutOfMemoryError):

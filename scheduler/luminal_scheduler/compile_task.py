@@ -13,7 +13,6 @@ from pathlib import Path
 from luminal import lmg
 from luminal.client.records import Allotment, Precision, Progress
 from luminal.ir import caches
-from luminal_executors import Artifact, open_device
 from luminal_infra.settings import Settings
 from luminal_scheduler.cluster import borrow_device
 from luminal_scheduler.devices import DEVICES
@@ -81,7 +80,4 @@ def compile_task(job: Job, settings: Settings) -> Iterator[Progress | Built]:
             if latest is not None and latest != reported:
                 yield (reported := latest)
         compiling.result()
-        if (artifact := Artifact.open(folder)).manifest.get("trials"):  # It has yet to run.
-            with turn():
-                open_device(job.device).load(artifact).close()
         yield Built(storage.put_artifact(job.org_id, folder), compiler.VERSION)

@@ -14,7 +14,7 @@ from luminal_scheduler.timing import Timing
 from luminal_scheduler.token_timing import TokenTiming
 from luminal_scheduler.versions import Build, JobStatus, Version, check_name, plan_deploy
 
-_REFERENCE = re.compile(rf"({NAME_PATTERN})(?::([a-z0-9]{{1,20}}))?(?:@([1-9][0-9]{{0,8}}))?")
+_REFERENCE = re.compile(rf"({NAME_PATTERN})(?::([A-Za-z0-9]{{1,20}}))?(?:@([1-9][0-9]{{0,8}}))?")
 
 _siblings = versions.alias()
 _newest = select(func.max(_siblings.c.number)).where(_siblings.c.deployment_id == deployments.c.id)
@@ -70,7 +70,7 @@ class Deployments:
             which = versions.c.number == int(number) if number else _IS_CURRENT
             with self._database.read() as connection:
                 for version in _load(connection, org_id, (deployments.c.name == name) & which):
-                    return version.pinned_to(device) if device else version
+                    return version.pinned_to(device.lower()) if device else version
         raise no_such_model(reference)
 
     def history(self, org_id: int, name: str) -> list[Version]:

@@ -173,12 +173,10 @@ class Scheduler:
     def _find(self, key: tuple[int, str]) -> list[Model]:
         org_id, reference = key
         version = self.deployments.get(org_id, reference)
+        if why := version.stranded(self.dispatchers):
+            raise UnavailableError(why)
         version.check_compiled()
-        if not (builds := [build for build in version.builds if build.device in self.dispatchers]):
-            raise UnavailableError(
-                f"{reference} needs the device {version.builds[0].device}, which this platform no "
-                f"longer has. Deploy it again on one of: {', '.join(self.dispatchers)}."
-            )
+        builds = [build for build in version.builds if build.device in self.dispatchers]
         graph = self.graphs.served(org_id, version.graph.id)
         return [Model(version, build, graph, _runnable(org_id, build, graph)) for build in builds]
 

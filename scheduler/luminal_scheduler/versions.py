@@ -1,7 +1,7 @@
 """A version of a deployment, and what a deploy does to the versions that exist."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -82,6 +82,17 @@ class Version:
         raise NotFoundError(
             f"{self.name}@{self.number} was not deployed on {device!r}; use one of: {devices}.",
             code="model_not_found",
+        )
+
+    def stranded(self, offered: Collection[str]) -> str | None:
+        """Why it cannot answer, if that is for want of a device."""
+        lacking = [build for build in self.builds if build.device not in offered]
+        awaited = [build for build in lacking if build.state == "compiling"]
+        if not awaited and len(lacking) < len(self.builds):
+            return None
+        return (
+            f"{self.name} needs the device {(awaited or lacking)[0].device}, which this platform "
+            f"no longer has. Deploy it again on one of: {', '.join(offered)}."
         )
 
     def check_compiled(self) -> None:

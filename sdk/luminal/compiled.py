@@ -72,5 +72,5 @@ def compile(
     `device` is "cpu", or the type of this machine's GPU, such as "h100". `samples` are real
     inputs, on which the precision "fast" judges its error.
     """
-    options = server.compiler.Options(device, budget, precision, threads, samples)
+    options = server.compiler.Options(device.lower(), budget, precision, threads, samples)
     return CompiledModel(graph.bundle().main, options)

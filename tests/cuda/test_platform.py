@@ -26,7 +26,7 @@ from tests.platforms import Platform, eventually
 from tests.sdk.models.chat import save_decoder
 
 HERE = Path(__file__).parent
-# The compiler does not know the last two by name, so it compiles as if it had no GPU.
+# The last two are of no known type, and are declared as one of their architecture.
 GPUS = [("h100", "NVIDIA H100 80GB HBM3"), *[("l4", "NVIDIA GeForce RTX 4090")] * 2]
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 TABLE = np.arange(2**17, dtype=np.float32).reshape(-1, 4)
@@ -207,8 +207,7 @@ def test_a_deploy_on_two_types_compiles_on_each_and_prefers_the_first(machine, b
     assert_answers(client, "both", "h100")
     assert_answers(client, "both:l4", "l4")
     assert client.receipt(client.model("both:l4").infer({"x": X}).request_id).device == "l4"
-    assert "not measured" in machine.luminal("explain", "both:l4").stdout
-    assert "not measured" not in machine.luminal("explain", "both").stdout
+    assert "l4 on NVIDIA GeForce RTX 4090" in machine.luminal("explain", "both:L4").stdout
 
 
 def test_a_compile_job_waits_for_the_lease_of_its_own_gpu_alone(machine, both, client):

@@ -123,3 +123,13 @@ def test_a_job_is_taken_once_and_again_after_a_restart(deploy, jobs):
     assert jobs.claim("cpu", search=False) is None
     jobs.resume()
     assert jobs.claim("cpu", search=False) == job
+
+
+def test_a_version_says_which_lost_device_keeps_it_from_answering(deploy, jobs, deployments):
+    waiting = deploy("first", devices=("l4", "cpu"))
+    assert waiting.stranded(["l4", "cpu"]) is None
+    assert "needs the device l4" in waiting.stranded(["cpu"])
+    for device in ("l4", "cpu"):
+        jobs.succeed(jobs.claim(device, search=False), Built(device, "1"), None)
+    assert deployments.get(ORG, "model").stranded(["cpu"]) is None
+    assert "on one of: cpu." in deployments.get(ORG, "model:L4").stranded(["cpu"])

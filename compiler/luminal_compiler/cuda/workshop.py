@@ -22,8 +22,8 @@ from luminal_compiler.tiles import Kernel
 from luminal_compiler.tuning.buckets import GPU_LOADS, deciding
 from luminal_compiler.tuning.space import Choice
 from luminal_compiler.workshop import SOURCES, Manifest, Scheduled, Workshop
-from luminal_executors import open_device, present_gpu
-from luminal_executors.cuda import manifest, sampling
+from luminal_executors import NoDeviceError, open_device
+from luminal_executors.cuda import driver, manifest, sampling
 from luminal_executors.gpus import Gpu
 
 _MOST_SIZES = 64  # As `Call` has room for.
@@ -33,15 +33,25 @@ _LOOKING_SECONDS = 120
 def cuda_backend(gpu: Gpu) -> Backend:
     """Only the child process ever touches the GPU, since a kernel that fails there spoils it."""
     version = ".".join(map(str, toolchain.find_nvrtc().nvrtcVersion()[1:]))
-    present = CHILD.call(_LOOKING_SECONDS, present_gpu) == gpu
+    present = CHILD.call(_LOOKING_SECONDS, _present, gpu)
+    name = f"{gpu.name} on {present}" if present else gpu.name
     return Backend(
-        title=f"{gpu.name}, {gpu.architecture}, NVRTC {version}",
+        title=f"{name}, {gpu.architecture}, NVRTC {version}",
         machine=gpu_machine(gpu.capability),
         loads=GPU_LOADS,
         workshop=lambda program, folder, tf32: CudaWorkshop(program, folder, gpu, tf32),
         open=partial(open_device, gpu.name) if present else None,
         has_tf32=gpu.capability >= 80,
     )
+
+
+def _present(gpu: Gpu) -> str | None:
+    """The name of this machine's GPU, if it runs code for `gpu`. Asking takes no memory."""
+    try:
+        identity = driver.connect().identity
+    except NoDeviceError:
+        return None
+    return identity.name if identity.capability == gpu.capability else None
 
 
 class CudaWorkshop(Workshop[Space, Source]):

@@ -1,8 +1,8 @@
 """Run variants of a model, and time them against each other, on the device that it is for."""
 
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -21,7 +21,6 @@ from luminal_executors import Device
 
 _GRACE_SECONDS, _FIRST_SECONDS = 10, 600
 _PROFILE_SECONDS = 0.1
-_LOADED_IN_A_SECOND = 200e6  # Bytes, at worst. After a crash, the weights must be loaded again.
 
 
 @dataclass
@@ -49,24 +48,32 @@ class Bench:
     ) -> list[dict[str, Array]] | None:
         """Of calls in a row to one plan of the finished model. None if it refuses them."""
         folder = self.workshop.folder
-        return CHILD.call(
-            _FIRST_SECONDS, trials.outputs, self.device, folder, manifest, plan, calls
-        )
+        with self._turn(folder, manifest):
+            return CHILD.call(
+                _FIRST_SECONDS, trials.outputs, self.device, folder, manifest, plan, calls
+            )
 
     def profile(self, model: Sequence[Scheduled], manifest: Manifest) -> list[list[float]]:
         """For each plan of the finished model, the nanoseconds of its kernels."""
         folder, found = self.workshop.folder, []
         ends = list(accumulate(len(scheduled.plan.kernels) for scheduled in model))
-        with closing(self):
-            for number, (scheduled, start) in enumerate(zip(model, [0, *ends], strict=False)):
-                runs = [(manifest, number)]
-                ns = self._time(folder, runs, scheduled.plan, ends[-1], _PROFILE_SECONDS)
-                found.append(np.median(ns[:, 0, start : ends[number]], axis=0).tolist())
+        for number, (scheduled, start) in enumerate(zip(model, [0, *ends], strict=False)):
+            ns = self._time(
+                folder, [(manifest, number)], scheduled.plan, ends[-1], _PROFILE_SECONDS
+            )
+            found.append(np.median(ns[:, 0, start : ends[number]], axis=0).tolist())
         return found
 
     def close(self) -> None:
         """Take the weights off the device, where they stay from one timing to the next."""
         CHILD.call(_FIRST_SECONDS, trials.release)
+
+    @contextmanager
+    def _turn(self, folder: Path, manifest: Manifest) -> Iterator[None]:
+        """Weights are loaded before the lease is taken, so that requests need not wait for that."""
+        CHILD.call(_FIRST_SECONDS, trials.keep, self.device, folder, manifest)
+        with self.lease():
+            yield
 
     def _time(
         self,
@@ -80,9 +87,8 @@ class Bench:
         names = (binding.name.name for binding in program.bindings)
         inputs = sample_inputs(program, dict(zip(names, plan.sizes.values(), strict=True)))
         known = self._call_seconds.get(plan)
-        grace = _GRACE_SECONDS + self.workshop.weights.stat().st_size / _LOADED_IN_A_SECOND
-        limit = _FIRST_SECONDS if known is None else grace + 40 * len(runs) * known
-        with self.lease():
+        limit = _FIRST_SECONDS if known is None else _GRACE_SECONDS + 40 * len(runs) * known
+        with self._turn(folder, runs[0][0]):
             ns = CHILD.call(
                 limit, trials.times, self.device, folder, runs, inputs, kernels, seconds
             )

@@ -86,20 +86,20 @@ async def deploy(wanted: NewDeployment, services: TheServices, caller: TheCaller
     caller.require("deploy")
     await _check_prompts(services, caller.org_id, wanted.graph)
     version = await services.scheduler.deploy(caller.org_id, wanted)
-    return _view(version, services.url, await asyncio.to_thread(services.prices.current))
+    return _view(version, services, await asyncio.to_thread(services.prices.current))
 
 
 @router.get("/deployments")
 def list_deployments(services: TheServices, caller: TheCaller) -> list[Deployment]:
     prices = services.prices.current()
-    return [_view(v, services.url, prices) for v in services.versions(caller)]
+    return [_view(v, services, prices) for v in services.versions(caller)]
 
 
 @router.get("/deployments/{reference}")
 def get_deployment(reference: str, services: TheServices, caller: TheCaller) -> Deployment:
     """NAME[:DEVICE][@VERSION]."""
     version = services.version(caller, reference)
-    return _view(version, services.url, services.prices.current())
+    return _view(version, services, services.prices.current())
 
 
 @router.get("/deployments/{reference}/explanation")
@@ -152,7 +152,7 @@ def _accept(services: Services, org_id: int, graph_id: str, file: Path) -> Store
     return services.scheduler.graphs.add(org_id, graph_id, file, graph)
 
 
-def _view(version: Version, url: str, prices: Mapping[str, Price]) -> Deployment:
+def _view(version: Version, services: Services, prices: Mapping[str, Price]) -> Deployment:
     builds = [
         Build(
             device=build.device,
@@ -170,13 +170,13 @@ def _view(version: Version, url: str, prices: Mapping[str, Price]) -> Deployment
         budget=min(build.budget for build in builds),
         name=version.name,
         version=version.number,
-        url=url + version.route,
+        url=services.url + version.route,
         precision=version.precision,
         live=version.live,
         builds=builds,
         pinned=version.pinned,
         progress=version.progress,
-        error=version.error,
+        error=version.stranded(services.scheduler.dispatchers) or version.error,
         graph=version.graph,
         created_at=version.created_at,
     )

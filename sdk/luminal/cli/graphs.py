@@ -24,6 +24,7 @@ from luminal.cli.options import (
     seconds,
 )
 from luminal.cli.output import progress, show, show_json, show_page, show_table
+from luminal.client.devices import device_names
 from luminal.errors import InputError
 
 app = typer.Typer()
@@ -84,7 +85,10 @@ def inspect(
 def compile_locally(
     source: Source,
     output: Annotated[Path, typer.Option("--output", "-o", help="A new or empty folder.")],
-    device: Annotated[str, typer.Option(help="cpu, or a type of GPU such as h100.")] = "cpu",
+    devices: Annotated[
+        list[str] | None,
+        typer.Option("--device", help="cpu, which is the default, or a type of GPU such as h100."),
+    ] = None,
     budget: Budget = "60s",
     precision: Precision = PrecisionChoice.EXACT,
     sample: Samples = None,
@@ -93,6 +97,9 @@ def compile_locally(
     """Compile a graph on this machine, with no platform."""
     from luminal.sources import load_bundle
 
+    device, *others = device_names(devices) or ["cpu"]
+    if others:
+        raise typer.BadParameter("An artifact is for one device; compile once for each.")
     samples = read_samples(sample, precision)
     options = server.compiler.Options(device, seconds(budget), precision.value, samples=samples)
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
@@ -116,6 +123,8 @@ def compile_locally(
             )
         if artifact.manifest.get("trials"):
             show("It is verified on that GPU before it first serves.")
+        elif not measured:
+            show("It cannot be verified: the graph refused every made-up input.")
 
 
 @contextmanager
