@@ -50,6 +50,14 @@ class OverloadedError(ServiceError):
     """The organisation's queue is full."""
 
 
+class RateLimitError(OverloadedError):
+    """The API key has used up its rate."""
+
+    def __init__(self, message: str, retry_seconds: float) -> None:
+        super().__init__(message)
+        self.retry_seconds = retry_seconds
+
+
 class AbandonedError(ServiceError):
     """The caller hung up before the answer."""
 

@@ -71,8 +71,19 @@ api_keys = Table(
     Column("name", Text),
     Column("role", Text, nullable=False),
     Column("model", Text),
+    Column("rate", Text),
     _created_at(),
     Column("revoked_at", UtcTime),
+)
+
+# Those that live. The lowest number leads.
+gateways = Table(
+    "gateways",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("seen_at", UtcTime, nullable=False),
+    Column("report", JSON, nullable=False),
 )
 
 graphs = Table(
@@ -86,6 +97,30 @@ graphs = Table(
     Column("signature", JSON, nullable=False),
     Column("not_batched_because", Text),
     _created_at(),
+)
+
+# Part of a graph's file, named by its SHA-256. An upload announces it before it is stored.
+pieces = Table(
+    "pieces",
+    metadata,
+    Column("org_id", Integer, ForeignKey("orgs.id"), primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("size", BigInteger, nullable=False),
+    Column("stored_at", UtcTime),
+    Column("wanted_until", UtcTime, nullable=False),
+)
+
+graph_pieces = Table(
+    "graph_pieces",
+    metadata,
+    Column("org_id", Integer, primary_key=True),
+    Column("graph_id", Text, primary_key=True),
+    Column("piece_id", Text, primary_key=True),
+    ForeignKeyConstraint(
+        ["org_id", "graph_id"], ["graphs.org_id", "graphs.id"], ondelete="CASCADE"
+    ),
+    ForeignKeyConstraint(["org_id", "piece_id"], ["pieces.org_id", "pieces.id"]),
+    Index(None, "org_id", "piece_id"),
 )
 
 deployments = Table(
@@ -141,6 +176,34 @@ compile_jobs = Table(
     Column("compiler", Text),
     _created_at(),
     Column("finished_at", UtcTime),
+)
+
+# An inference request that is answered later. Its body and its result are in the object store.
+inference_jobs = Table(
+    "inference_jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("org_id", Integer, ForeignKey("orgs.id"), nullable=False),
+    Column("key_id", Text, ForeignKey("api_keys.id"), nullable=False),
+    Column("fingerprint", Text, unique=True),
+    Column("route", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("headers", JSON, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("state", Text, nullable=False, default="queued"),
+    Column("owner", Text),
+    Column("attempts", Integer, nullable=False, default=0),
+    Column("crashes", Integer, nullable=False, default=0),
+    Column("due_at", UtcTime, nullable=False),
+    Column("error", Text),
+    Column("request_id", Text),
+    Column("result_status", Integer),
+    Column("result_headers", JSON(none_as_null=True)),
+    _created_at(),
+    Column("finished_at", UtcTime),
+    Column("expires_at", UtcTime, nullable=False, index=True),
+    Index(None, "state", "org_id", "due_at"),
+    Index(None, "org_id", "id"),
 )
 
 # Triggers make `prices` and `receipts` append-only.

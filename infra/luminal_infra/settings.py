@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_v
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from luminal.client.login import luminal_home
+from luminal.client.records import RequestRate
 from luminal_infra.errors import StartupError
 
 MIB = 2**20
@@ -28,10 +29,24 @@ class Settings(BaseSettings):
     public_url: str | None = Field(None, pattern=r"^https?://[^/\s]+(/\S*)?$")
     allow_origins: tuple[str, ...] = ()
 
+    database_url: str | None = Field(None, pattern=r"^postgres(ql)?(\+psycopg)?://", repr=False)
+    store_url: str | None = Field(None, pattern=r"^(s3://[^/\s]+|/)")
+    store_endpoint: str | None = Field(None, pattern=r"^https?://")
+    ray_address: str | None = Field(None, pattern=r"^(auto|[^/\s]+:\d+)$")
+    startable_gpus: str | None = None
+    operator_key: str | None = Field(None, pattern=r"^[!-~]{32,}$", repr=False)
+    gateway_timeout_seconds: float = Field(10, ge=4)
+
     max_request_bytes: PositiveInt = 64 * MIB
     max_reply_bytes: PositiveInt = 256 * MIB
     max_graph_bytes: PositiveInt = 64 * GIB
     max_budget_seconds: PositiveFloat = 3600
+
+    default_rate: RequestRate | None = None
+    max_waiting_jobs: PositiveInt = 10_000
+    max_waiting_job_bytes: PositiveInt = GIB
+    job_seconds: PositiveFloat = 24 * 3600
+    disk_cache_bytes: PositiveInt = 64 * GIB
 
     max_queued_requests: PositiveInt = 1024
     max_queued_bytes: PositiveInt = GIB
@@ -66,13 +81,21 @@ class Settings(BaseSettings):
         except ValueError as error:
             raise StartupError(f"Bad setting ({error}). Write a list as JSON.") from None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Settings are pickled only to reach Ray's workers, which get none of our secrets."""
+        fields = dict(self, database_url=None, operator_key=None)
+        if self.ray_address:  # The worker is on another machine, which has a home of its own.
+            fields["store_url"] = self.store_url or str(self.store_folder)
+            del fields["home"]
+        return _arrive, (fields,)
+
     @property
-    def database_url(self) -> str:
-        return f"sqlite:///{quote(str(self.home / 'luminal.db'))}"
+    def database(self) -> str:
+        return self.database_url or f"sqlite:///{quote(str(self.home / 'luminal.db'))}"
 
     @property
     def store_folder(self) -> Path:
-        return self.home / "store"
+        return Path(self.store_url) if self.store_url else self.home / "store"
 
     @property
     def cache_folder(self) -> Path:
@@ -92,3 +115,7 @@ class Settings(BaseSettings):
     @property
     def log_file(self) -> Path:
         return self.home / "logs" / "platform.log"
+
+
+def _arrive(fields: dict[str, Any]) -> Settings:
+    return Settings.model_construct(**fields)

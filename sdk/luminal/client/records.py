@@ -16,6 +16,9 @@ Devices: TypeAlias = Annotated[
     str | list[str] | None,
     Field(description="One, or several in order of preference: a list, or with commas between."),
 ]
+RequestRate: TypeAlias = Annotated[
+    str, Field(pattern=r"^[1-9][0-9]{0,8}/(s|min|h)$", description="Such as 10/s, 600/min or 50/h.")
+]
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 """The names of models and organisations, which are safe in URLs, shells and file names."""
@@ -49,6 +52,7 @@ class Key(Record):
     name: str | None
     role: Role
     model: str | None
+    rate: str | None = None
     created_at: datetime
     revoked_at: datetime | None
 
@@ -62,6 +66,7 @@ class NewKey(Order):
     name: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]{1,100}$")] | None = None
     role: Role | None = Field(None, description="By default deploy, or inference with a model.")
     model: str | None = None
+    rate: RequestRate | None = None
 
 
 class TensorSpec(Record):

@@ -11,7 +11,10 @@ down_revision = None
 
 def upgrade() -> None:
     _create_accounts()
+    _create_gateways()
     _create_deployments()
+    _create_pieces()
+    _create_inference_jobs()
     _create_ledger()
     _make_append_only("prices", "receipts")
 
@@ -35,8 +38,19 @@ def _create_accounts() -> None:
         sa.Column("name", sa.Text),
         _required("role", sa.Text),
         sa.Column("model", sa.Text),
+        sa.Column("rate", sa.Text),
         _required("created_at", sa.DateTime),
         sa.Column("revoked_at", sa.DateTime),
+    )
+
+
+def _create_gateways() -> None:
+    op.create_table(
+        "gateways",
+        _required("number", sa.Integer, primary_key=True),
+        _required("id", sa.Text, unique=True),
+        _required("seen_at", sa.DateTime),
+        _required("report", sa.JSON),
     )
 
 
@@ -100,6 +114,56 @@ def _create_deployments() -> None:
     )
 
 
+def _create_pieces() -> None:
+    op.create_table(
+        "pieces",
+        _required("org_id", sa.Integer, sa.ForeignKey("orgs.id"), primary_key=True),
+        _required("id", sa.Text, primary_key=True),
+        _required("size", sa.BigInteger),
+        sa.Column("stored_at", sa.DateTime),
+        _required("wanted_until", sa.DateTime),
+    )
+    op.create_table(
+        "graph_pieces",
+        _required("org_id", sa.Integer, primary_key=True),
+        _required("graph_id", sa.Text, primary_key=True),
+        _required("piece_id", sa.Text, primary_key=True),
+        sa.ForeignKeyConstraint(
+            ["org_id", "graph_id"], ["graphs.org_id", "graphs.id"], ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(["org_id", "piece_id"], ["pieces.org_id", "pieces.id"]),
+        sa.Index(None, "org_id", "piece_id"),
+    )
+
+
+def _create_inference_jobs() -> None:
+    op.create_table(
+        "inference_jobs",
+        _required("id", sa.Text, primary_key=True),
+        _required("org_id", sa.Integer, sa.ForeignKey("orgs.id")),
+        _required("key_id", sa.Text, sa.ForeignKey("api_keys.id")),
+        sa.Column("fingerprint", sa.Text, unique=True),
+        _required("route", sa.Text),
+        _required("model", sa.Text),
+        _required("headers", sa.JSON),
+        _required("size", sa.BigInteger),
+        _required("state", sa.Text),
+        sa.Column("owner", sa.Text),
+        _required("attempts", sa.Integer),
+        _required("crashes", sa.Integer),
+        _required("due_at", sa.DateTime),
+        sa.Column("error", sa.Text),
+        sa.Column("request_id", sa.Text),
+        sa.Column("result_status", sa.Integer),
+        sa.Column("result_headers", sa.JSON),
+        _required("created_at", sa.DateTime),
+        sa.Column("finished_at", sa.DateTime),
+        _required("expires_at", sa.DateTime, index=True),
+        sa.Index(None, "state", "org_id", "due_at"),
+        sa.Index(None, "org_id", "id"),
+    )
+
+
 def _create_ledger() -> None:
     op.create_table(
         "prices",
@@ -143,6 +207,18 @@ def _create_ledger() -> None:
 
 
 def _make_append_only(*tables: str) -> None:
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute(
+            "CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
+            "RAISE integrity_constraint_violation "
+            "USING MESSAGE = TG_TABLE_NAME || ' is append-only'; END $$"
+        )
+        for table in tables:
+            op.execute(
+                f"CREATE TRIGGER {table}_no_change BEFORE UPDATE OR DELETE OR TRUNCATE ON {table} "
+                "EXECUTE FUNCTION refuse_change()"
+            )
+        return
     for table in tables:
         for change in ("update", "delete"):
             op.execute(
