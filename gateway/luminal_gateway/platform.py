@@ -65,7 +65,7 @@ def run(settings: Settings, on_ready: Callable[[Running], None]) -> None:
             devices = list(cluster.offers), list(cluster.warnings)
             on_ready(Running(listener.url, os.getpid(), *paths, *devices))
 
-        with closing(listener.socket), closing(Database(settings.database_url)) as database:
+        with closing(listener.socket), closing(Database(settings.database)) as database:
             database.migrate()
             PriceList(database).price_new_devices()
             _log_in_operator(Accounts(database), listener, settings)

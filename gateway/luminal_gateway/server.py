@@ -27,6 +27,12 @@ def serve(
 ) -> None:
     """Until a signal comes. Requests in progress are then given time to finish."""
     services = Services(settings, listener.url, database, cluster)
+    membership = services.membership
+    # Our lock on the home proves that the gateway which ran from it before has ended.
+    if (last := settings.run_folder / "gateway").exists():
+        membership.remove(last.read_text())
+    last.write_text(membership.id)
+    membership.beat()
     config = uvicorn.Config(
         create_app(services),
         ssl_certfile=listener.certificate,
@@ -48,6 +54,7 @@ def serve(
 
     async def run() -> None:
         async with asyncio.TaskGroup() as tasks:
+            beating = tasks.create_task(membership.work())
             scheduling = tasks.create_task(services.scheduler.work())
             serving = tasks.create_task(server.serve([listener.socket]))
             while not (server.should_exit or (server.started and services.scheduler.ready)):
@@ -62,6 +69,7 @@ def serve(
             loop.call_later(_DRAIN_SECONDS - 2, services.scheduler.end_streams)
             await serving
             scheduling.cancel()
+            beating.cancel()
             services.prompters.close()
 
     uvloop.run(run())

@@ -12,6 +12,7 @@ from luminal_gateway.accounts import Accounts, Caller
 from luminal_gateway.prompts.pool import Prompters
 from luminal_infra.database import Database
 from luminal_infra.lookup import CachedLookup
+from luminal_infra.membership import Membership
 from luminal_infra.settings import Settings
 from luminal_scheduler.cluster import Cluster
 from luminal_scheduler.deployments import no_such_model
@@ -23,11 +24,12 @@ class Services:
     def __init__(self, settings: Settings, url: str, database: Database, cluster: Cluster) -> None:
         self.settings = settings
         self.url = url
+        self.membership = Membership(database, settings.gateway_timeout_seconds)
         self.accounts = Accounts(database)
         self.prices = PriceList(database)
         self.ledger = Ledger(database)
         self.ledger_writer = LedgerWriter(self.ledger)
-        self.scheduler = Scheduler(database, cluster, settings)
+        self.scheduler = Scheduler(database, cluster, settings, self.membership)
         self.prompters = Prompters(settings.queue_timeout_seconds)
         self.caller_with = CachedLookup(self.accounts.authenticate)
         self.price_of = CachedLookup[str, Price](lambda device: self.prices.current()[device])

@@ -1,18 +1,21 @@
-"""Opening the database, and bringing its schema up to date."""
+"""Opening the database, SQLite or PostgreSQL, and bringing its schema up to date."""
 
+import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from datetime import datetime
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import Connection, Insert, Table, create_engine, event
+from sqlalchemy import Connection, Engine, Insert, Table, create_engine, event, exc, func, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy.engine import make_url
 
-from luminal_infra.errors import StartupError
+from luminal_infra import schema
+from luminal_infra.errors import StartupError, UnavailableError
 
 _SQLITE_PRAGMAS = (
     "journal_mode = WAL",
@@ -20,6 +23,29 @@ _SQLITE_PRAGMAS = (
     "foreign_keys = ON",
     "recursive_triggers = ON",  # Or REPLACE would delete rows behind the ledger's triggers.
 )
+# A server that vanishes must fail our calls, not hang them. The URL may override each of these.
+_POSTGRES_OPTIONS = {
+    "application_name": "luminal",
+    "connect_timeout": "3",
+    "tcp_user_timeout": "5000",
+    "keepalives_idle": "2",
+    "keepalives_interval": "1",
+}
+# The timeout frees the lock of a gateway that freezes or is cut off while it holds it.
+_POSTGRES_WRITE_LOCK = (
+    "SELECT set_config('idle_in_transaction_session_timeout', '30s', true), "
+    "pg_advisory_xact_lock(hashtext('luminal'))"
+)
+_POSTGRES_SNAPSHOT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+_RETRY_SECONDS = 0.5
+_log = logging.getLogger(__name__)
+
+
+class DatabaseUnavailableError(UnavailableError, exc.SQLAlchemyError):
+    def __init__(self) -> None:
+        super().__init__("The platform cannot reach its database. Retry.")
+
+    __str__ = UnavailableError.__str__
 
 
 class Database:
@@ -27,20 +53,32 @@ class Database:
 
     def __init__(self, url: str) -> None:
         self._sqlite = url.startswith("sqlite")
-        self._engine = create_engine(url, connect_args={"timeout": 30} if self._sqlite else {})
-        if self._sqlite:
-            event.listen(self._engine, "connect", _configure_sqlite)
+        self._engine = _open_sqlite(url) if self._sqlite else _open_postgres(url)
+        self._failed_at: float | None = None
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        with self._transaction("BEGIN") as connection:
+        """A transaction that sees one moment."""
+        with self._transaction("BEGIN" if self._sqlite else _POSTGRES_SNAPSHOT) as connection:
             yield connection
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
-        """A transaction. SQLite's takes the write lock first, so what it reads stays true."""
-        with self._transaction("BEGIN IMMEDIATE") as connection:
+    def write(self, *, serial: bool = True) -> Iterator[Connection]:
+        """A transaction. Serial ones run one at a time on all gateways: what one reads stays true.
+
+        One that is not serial waits for no other on PostgreSQL. It suits statements that are right
+        whatever happens meanwhile, on rows from which no serial one draws conclusions.
+        """
+        begin = "BEGIN IMMEDIATE" if self._sqlite else _POSTGRES_WRITE_LOCK if serial else None
+        with self._transaction(begin) as connection:
             yield connection
+
+    def now(self, connection: Connection) -> datetime:
+        """The one clock that all gateways share."""
+        if self._sqlite:
+            return schema.now()
+        moment: datetime = connection.execute(select(func.clock_timestamp())).scalar_one()
+        return moment
 
     def insert_if_absent(self, table: Table) -> Insert:
         insert = sqlite.insert if self._sqlite else postgresql.insert
@@ -49,7 +87,8 @@ class Database:
     def migrate(self) -> None:
         config = Config()
         config.set_main_option("script_location", "luminal_infra:migrations")
-        where = Path(self._engine.url.database or "")
+        url = self._engine.url
+        where = url.database if self._sqlite else f"{url.database} at {url.host or 'its socket'}"
         try:
             with self.write() as connection:
                 config.attributes["connection"] = connection
@@ -58,23 +97,82 @@ class Database:
             raise StartupError(
                 f"The database {where} was written by a newer Luminal ({error}). Upgrade this one."
             ) from None
-        except DatabaseError as error:
+        except (exc.DatabaseError, DatabaseUnavailableError) as error:
+            fix = "Restore it from a backup" if self._sqlite else "Check LUMINAL_DATABASE_URL"
             raise StartupError(
-                f"Cannot open the database {where}: {error.orig}. Restore it from a backup."
+                f"Cannot open the database {where}: {_cause(error.__cause__ or error)}. {fix}."
             ) from None
 
     def close(self) -> None:
         self._engine.dispose()
 
     @contextmanager
-    def _transaction(self, sqlite_begin: str) -> Iterator[Connection]:
-        with self._engine.begin() as connection:
-            if self._sqlite:
-                connection.exec_driver_sql(sqlite_begin)
-            yield connection
+    def _transaction(self, begin: str | None) -> Iterator[Connection]:
+        if self._failed_at is not None:  # One caller at a time waits to see whether it is back.
+            if time.monotonic() - self._failed_at < _RETRY_SECONDS:
+                raise DatabaseUnavailableError
+            self._failed_at = time.monotonic()
+        try:
+            with self._engine.begin() as connection:
+                if begin:
+                    connection.exec_driver_sql(begin)
+                if self._failed_at is not None:
+                    self._failed_at = None
+                    _log.info("The database is back")
+                yield connection
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            if self._sqlite or not _is_outage(error):
+                raise
+            if self._failed_at is None:
+                _log.warning("The database is unavailable: %s", _cause(error))
+            self._failed_at = time.monotonic()
+            raise DatabaseUnavailableError from error
+
+
+def _is_outage(error: exc.DBAPIError | exc.TimeoutError) -> bool:
+    if isinstance(error, exc.TimeoutError) or error.connection_invalidated:
+        return True
+    # Failures to connect have no code. The classes: connection, resources, shutdown, input/output.
+    state = getattr(error.orig, "sqlstate", None) or "08"
+    return isinstance(error, exc.OperationalError) and state[:2] in ("08", "53", "57", "58")
+
+
+def _cause(error: BaseException) -> str:
+    """The driver's own first line, which has neither the statement nor the password."""
+    return str(getattr(error, "orig", error)).partition("\n")[0].rstrip(".")
+
+
+def _open_sqlite(url: str) -> Engine:
+    engine = create_engine(url, connect_args={"timeout": 30})
+    event.listen(engine, "connect", _configure_sqlite)
+    return engine
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:
     connection.isolation_level = None  # The driver would begin too late: at the first write.
     for pragma in _SQLITE_PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _open_postgres(text: str) -> Engine:
+    try:
+        url = make_url(text).set(drivername="postgresql+psycopg")
+        if "@" in (url.host or ""):
+            raise ValueError
+    except (exc.ArgumentError, ValueError):  # Their messages may hold the password.
+        raise StartupError(
+            "The database's URL is not postgresql://USER:PASSWORD@HOST:PORT/NAME. "
+            "Percent-encode any @, : or / in the password."
+        ) from None
+    try:
+        return create_engine(
+            url.set(query=_POSTGRES_OPTIONS | dict(url.query)),
+            pool_size=8,
+            max_overflow=8,
+            pool_timeout=5,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise StartupError(
+            "PostgreSQL needs its driver: pip install 'luminal-cloud[postgres]'."
+        ) from None

@@ -14,6 +14,7 @@ from luminal_executors.generation import ContextError, Limits, Request
 from luminal_infra.database import Database
 from luminal_infra.errors import BadRequestError, TooLargeError, UnavailableError
 from luminal_infra.lookup import CachedLookup
+from luminal_infra.membership import Membership
 from luminal_infra.settings import Settings
 from luminal_scheduler.builder import Builder
 from luminal_scheduler.cluster import Cluster
@@ -46,9 +47,12 @@ class Model:
 
 
 class Scheduler:
-    def __init__(self, database: Database, cluster: Cluster, settings: Settings) -> None:
+    def __init__(
+        self, database: Database, cluster: Cluster, settings: Settings, membership: Membership
+    ) -> None:
         """Starts the pools, so Ray must be running."""
         self.cluster = cluster
+        self.membership = membership
         self.storage = Storage(settings)
         self.graphs = Graphs(database, self.storage)
         self.deployments = Deployments(database)
