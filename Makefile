@@ -54,7 +54,7 @@ $(VENV)/.server: $(PINS) | $(VENV)/bin/pip
 	@touch $@
 
 $(VENV)/.dev: $(PINS) | $(VENV)/bin/pip
-	$(INSTALL) --editable '.[server,cuda,dev]'
+	$(INSTALL) --editable '.[server,cuda,postgres,dev]'
 	@touch $@ $(VENV)/.server
 
 # Beside NumPy, OpenVINO's only dependency is its telemetry package, and it runs without that.
