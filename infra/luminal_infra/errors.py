@@ -34,6 +34,13 @@ class ForbiddenError(ServiceError):
     """The API key is good, but may not do this."""
 
 
+class QuotaError(ForbiddenError):
+    """The organisation has used up something that the operator limits."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, code="quota_exceeded")
+
+
 class NotFoundError(ServiceError):
     """The caller's organisation has no such thing. Whether another one has is never revealed."""
 

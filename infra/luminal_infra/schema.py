@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     CheckConstraint,
     Column,
     DateTime,
@@ -96,6 +97,7 @@ graphs = Table(
     Column("task", Text, nullable=False),
     Column("signature", JSON, nullable=False),
     Column("not_batched_because", Text),
+    Column("used_at", UtcTime, nullable=False, default=now),
     _created_at(),
 )
 
@@ -123,13 +125,17 @@ graph_pieces = Table(
     Index(None, "org_id", "piece_id"),
 )
 
+# A row outlasts the versions under its name, so that no number is ever given twice.
 deployments = Table(
     "deployments",
     metadata,
     Column("id", Integer, primary_key=True),
     Column("org_id", Integer, ForeignKey("orgs.id"), nullable=False),
     Column("name", Text, nullable=False),
+    Column("last_version", Integer, nullable=False, default=0),
     Column("live_version", Integer),
+    Column("canary_version", Integer),
+    Column("canary_percent", Integer, nullable=False, default=0),
     _created_at(),
     UniqueConstraint("org_id", "name"),
 )
@@ -144,6 +150,7 @@ versions = Table(
     Column("graph_id", Text, nullable=False),
     Column("precision", Text, nullable=False),
     Column("samples", Text),
+    Column("awaited", Boolean, nullable=False, default=True),  # Takes the name once compiled.
     _created_at(),
     UniqueConstraint("deployment_id", "number"),
     ForeignKeyConstraint(["org_id", "graph_id"], ["graphs.org_id", "graphs.id"]),
@@ -159,23 +166,72 @@ builds = Table(
     Column("allotment", JSON(none_as_null=True)),
     Column("artifact", Text),
     Column("timing", JSON(none_as_null=True)),
+    Column("compiler", Integer),  # A newer one than this rebuilds the artifact.
     UniqueConstraint("version_id", "device"),
 )
 
+# A search that has started outlasts its build, since it counts towards a quota.
 compile_jobs = Table(
     "compile_jobs",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("build_id", Integer, ForeignKey("builds.id"), nullable=False, index=True),
+    Column("org_id", Integer, ForeignKey("orgs.id"), nullable=False, index=True),
+    Column("build_id", Integer, ForeignKey("builds.id"), index=True),
+    Column("rebuild", Boolean, nullable=False, default=False),
+    Column("owner", Text),
+    Column("lane", Text),
+    Column("not_before", UtcTime),
     Column("budget", Double, nullable=False),
     Column("state", Text, nullable=False, default="queued", index=True),
     Column("crashes", Integer, nullable=False, default=0),
     Column("progress", JSON(none_as_null=True)),
     Column("error", Text),
     Column("artifact", Text),
-    Column("compiler", Text),
+    Column("timing", JSON(none_as_null=True)),
     _created_at(),
     Column("finished_at", UtcTime),
+)
+
+# Each change in what a name reaches. `artifacts` has one for each device.
+releases = Table(
+    "releases",
+    metadata,
+    Column("deployment_id", Integer, ForeignKey("deployments.id"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("cause", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("percent", Integer, nullable=False),
+    Column("artifacts", JSON, nullable=False),
+    _created_at(),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("deployment_id", Integer, ForeignKey("deployments.id"), nullable=False, index=True),
+    Column("version", Integer),
+    Column("message", Text, nullable=False),
+    _created_at(),
+)
+
+# A limit that is null is the platform's default.
+quotas = Table(
+    "quotas",
+    metadata,
+    Column("org_id", Integer, ForeignKey("orgs.id"), primary_key=True),
+    Column("warm_copies", Integer),
+    Column("stored_bytes", BigInteger),
+    Column("search_seconds", Double),
+)
+
+holds = Table(
+    "holds",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("org_id", Integer, ForeignKey("orgs.id"), nullable=False),
+    Column("sweep", Boolean, nullable=False),
+    Column("until", UtcTime, nullable=False),
 )
 
 # An inference request that is answered later. Its body and its result are in the object store.

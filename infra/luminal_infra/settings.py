@@ -42,6 +42,11 @@ class Settings(BaseSettings):
     max_graph_bytes: PositiveInt = 64 * GIB
     max_budget_seconds: PositiveFloat = 3600
 
+    quota_warm_copies: int = Field(16, ge=0)
+    quota_stored_bytes: int = Field(10**12, ge=0)
+    quota_search_seconds: float = Field(86400, ge=0, allow_inf_nan=False)
+    garbage_seconds: PositiveFloat = 600
+
     default_rate: RequestRate | None = None
     max_waiting_jobs: PositiveInt = 10_000
     max_waiting_job_bytes: PositiveInt = GIB

@@ -59,7 +59,7 @@ class Deployments:
             for build in _builds(connection, version_id):
                 for budget in plan.budgets.get(build.device, ()):
                     connection.execute(
-                        insert(compile_jobs).values(build_id=build.id, budget=budget)
+                        insert(compile_jobs).values(org_id=org_id, build_id=build.id, budget=budget)
                     )
             return _load(connection, org_id, versions.c.id == version_id)[0]
 

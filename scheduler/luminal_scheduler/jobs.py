@@ -55,7 +55,7 @@ class Jobs:
         """Swap the artifact in. Once each device has one, go live, unless a newer version is."""
         lacking = _builds_of(job).where(builds.c.artifact.is_(None))
         self._execute(
-            _set(job, state="succeeded", progress=None, finished_at=now(), **asdict(built)),
+            _set(job, state="succeeded", progress=None, finished_at=now(), artifact=built.artifact),
             update(builds)
             .where(builds.c.id == job.build_id)
             .values(artifact=built.artifact, timing=timing and asdict(timing)),

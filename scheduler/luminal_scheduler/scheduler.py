@@ -26,6 +26,7 @@ from luminal_scheduler.jobs import Jobs
 from luminal_scheduler.orders import ChatModel
 from luminal_scheduler.pool import Pool
 from luminal_scheduler.queueing import Runnable
+from luminal_scheduler.quotas import Quotas
 from luminal_scheduler.storage import Storage
 from luminal_scheduler.streams import Stream
 from luminal_scheduler.timing import SMALLEST_FULL_BATCH, Timing
@@ -55,6 +56,7 @@ class Scheduler:
         self.membership = membership
         self.storage = Storage(settings)
         self.graphs = Graphs(database, self.storage)
+        self.quotas = Quotas(database, settings)
         self.deployments = Deployments(database)
         self.dispatchers = {
             name: Dispatcher(name, Pool(offer, settings), settings)

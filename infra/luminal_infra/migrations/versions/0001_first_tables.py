@@ -13,6 +13,7 @@ def upgrade() -> None:
     _create_accounts()
     _create_gateways()
     _create_deployments()
+    _create_releases()
     _create_pieces()
     _create_inference_jobs()
     _create_ledger()
@@ -64,6 +65,7 @@ def _create_deployments() -> None:
         _required("task", sa.Text),
         _required("signature", sa.JSON),
         sa.Column("not_batched_because", sa.Text),
+        _required("used_at", sa.DateTime),
         _required("created_at", sa.DateTime),
     )
     op.create_table(
@@ -71,7 +73,10 @@ def _create_deployments() -> None:
         _required("id", sa.Integer, primary_key=True),
         _required("org_id", sa.Integer, sa.ForeignKey("orgs.id")),
         _required("name", sa.Text),
+        _required("last_version", sa.Integer),
         sa.Column("live_version", sa.Integer),
+        sa.Column("canary_version", sa.Integer),
+        _required("canary_percent", sa.Integer),
         _required("created_at", sa.DateTime),
         sa.UniqueConstraint("org_id", "name"),
     )
@@ -84,6 +89,7 @@ def _create_deployments() -> None:
         _required("graph_id", sa.Text),
         _required("precision", sa.Text),
         sa.Column("samples", sa.Text),
+        _required("awaited", sa.Boolean),
         _required("created_at", sa.DateTime),
         sa.UniqueConstraint("deployment_id", "number"),
         sa.ForeignKeyConstraint(["org_id", "graph_id"], ["graphs.org_id", "graphs.id"]),
@@ -96,21 +102,62 @@ def _create_deployments() -> None:
         sa.Column("allotment", sa.JSON),
         sa.Column("artifact", sa.Text),
         sa.Column("timing", sa.JSON),
+        sa.Column("compiler", sa.Integer),
         sa.UniqueConstraint("version_id", "device"),
     )
     op.create_table(
         "compile_jobs",
         _required("id", sa.Integer, primary_key=True),
-        _required("build_id", sa.Integer, sa.ForeignKey("builds.id"), index=True),
+        _required("org_id", sa.Integer, sa.ForeignKey("orgs.id"), index=True),
+        sa.Column("build_id", sa.Integer, sa.ForeignKey("builds.id"), index=True),
+        _required("rebuild", sa.Boolean),
+        sa.Column("owner", sa.Text),
+        sa.Column("lane", sa.Text),
+        sa.Column("not_before", sa.DateTime),
         _required("budget", sa.Double),
         _required("state", sa.Text, index=True),
         _required("crashes", sa.Integer),
         sa.Column("progress", sa.JSON),
         sa.Column("error", sa.Text),
         sa.Column("artifact", sa.Text),
-        sa.Column("compiler", sa.Text),
+        sa.Column("timing", sa.JSON),
         _required("created_at", sa.DateTime),
         sa.Column("finished_at", sa.DateTime),
+    )
+
+
+def _create_releases() -> None:
+    op.create_table(
+        "releases",
+        _required("deployment_id", sa.Integer, sa.ForeignKey("deployments.id"), primary_key=True),
+        _required("number", sa.Integer, primary_key=True),
+        _required("cause", sa.Text),
+        _required("version", sa.Integer),
+        _required("percent", sa.Integer),
+        _required("artifacts", sa.JSON),
+        _required("created_at", sa.DateTime),
+    )
+    op.create_table(
+        "events",
+        _required("id", sa.Integer, primary_key=True),
+        _required("deployment_id", sa.Integer, sa.ForeignKey("deployments.id"), index=True),
+        sa.Column("version", sa.Integer),
+        _required("message", sa.Text),
+        _required("created_at", sa.DateTime),
+    )
+    op.create_table(
+        "quotas",
+        _required("org_id", sa.Integer, sa.ForeignKey("orgs.id"), primary_key=True),
+        sa.Column("warm_copies", sa.Integer),
+        sa.Column("stored_bytes", sa.BigInteger),
+        sa.Column("search_seconds", sa.Double),
+    )
+    op.create_table(
+        "holds",
+        _required("id", sa.Text, primary_key=True),
+        _required("org_id", sa.Integer, sa.ForeignKey("orgs.id")),
+        _required("sweep", sa.Boolean),
+        _required("until", sa.DateTime),
     )
 
 
