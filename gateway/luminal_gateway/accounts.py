@@ -5,10 +5,11 @@ import secrets
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from sqlalchemy import Select, insert, select, update
+from sqlalchemy import Row, Select, insert, select, update
 
 from luminal.client.records import IssuedKey, Key, Org, Role
 from luminal_billing.ledger import Scope
+from luminal_gateway.rates import RateLimit
 from luminal_infra.database import Database
 from luminal_infra.errors import AuthenticationError, ConflictError, ForbiddenError, NotFoundError
 from luminal_infra.schema import api_keys, now, orgs
@@ -24,6 +25,7 @@ class Caller:
     org: str
     role: Role
     model: str | None
+    rate: RateLimit | None = None
 
     def has(self, role: Role) -> bool:
         """Each role may do all that those before it may."""
@@ -57,7 +59,12 @@ class Accounts:
                 f"The API key is {'revoked' if key else 'not known here'}. Check LUMINAL_API_KEY "
                 "or OPENAI_API_KEY; `luminal env` prints those of your login."
             )
-        return Caller(key.id, key.org_id, key.org, key.role, key.model)
+        return _caller(key)
+
+    def caller(self, key_id: str) -> Caller:
+        """On whose behalf a job runs."""
+        with self._database.read() as connection:
+            return _caller(connection.execute(_keys().where(api_keys.c.id == key_id)).one())
 
     def create_org(self, name: str) -> Org:
         check_name(name)
@@ -80,16 +87,30 @@ class Accounts:
         return found
 
     def create_key(
-        self, org_id: int, role: Role, name: str | None = None, model: str | None = None
+        self,
+        org_id: int,
+        role: Role,
+        name: str | None = None,
+        model: str | None = None,
+        rate: str | None = None,
     ) -> IssuedKey:
         key_id, secret = f"key_{secrets.token_hex(8)}", f"lm_{secrets.token_hex(24)}"
-        fields = {"org_id": org_id, "role": role, "name": name, "model": model}
+        fields = {"org_id": org_id, "role": role, "name": name, "model": model, "rate": rate}
         with self._database.write() as connection:
             connection.execute(
                 insert(api_keys).values(id=key_id, secret_sha256=_hash(secret), **fields)
             )
             row = connection.execute(_keys().where(api_keys.c.id == key_id)).mappings().one()
         return IssuedKey(key=secret, **row)
+
+    def adopt_operator_key(self, org_id: int, secret: str) -> None:
+        """A key that the operator chose. One that is known already stays as it is, even revoked."""
+        fields = {"org_id": org_id, "role": "operator", "name": "LUMINAL_OPERATOR_KEY"}
+        statement = self._database.insert_if_absent(api_keys).values(
+            id=f"key_{secrets.token_hex(8)}", secret_sha256=_hash(secret), **fields
+        )
+        with self._database.write() as connection:
+            connection.execute(statement)
 
     def keys(self, org_id: int) -> list[Key]:
         query = _keys().where(api_keys.c.org_id == org_id).order_by(api_keys.c.created_at)
@@ -106,6 +127,11 @@ class Accounts:
             if key.revoked_at is None:
                 connection.execute(update(api_keys).where(this).values(revoked_at=now()))
             return Key(**connection.execute(_keys().where(this)).mappings().one())
+
+
+def _caller(key: Row[Any]) -> Caller:
+    rate = RateLimit.parse(key.rate) if key.rate else None
+    return Caller(key.id, key.org_id, key.org, key.role, key.model, rate)
 
 
 def _keys() -> Select[*tuple[Any, ...]]:

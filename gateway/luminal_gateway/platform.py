@@ -1,85 +1,48 @@
-"""Starting and stopping the whole platform on this machine: `luminal up` and `luminal down`."""
+"""`luminal up` and `luminal down`. The process of `up` is a keeper, and the gateway its child.
 
-import json
-import logging
+A Ray driver cannot outlive its cluster or join a second one. So when the gateway loses Ray it ends,
+as it does when it is killed, and the keeper starts another.
+"""
+
+import itertools
 import os
-import shutil
 import signal
-import subprocess
 import sys
+import time
 from collections.abc import Callable
-from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
+from contextlib import suppress
 
-from luminal.client.login import Login, save_login, saved_logins
-from luminal.errors import LuminalError
-from luminal_billing.prices import PriceList
-from luminal_gateway.accounts import Accounts
-from luminal_gateway.listener import Listener, listen
-from luminal_infra.database import Database
-from luminal_infra.errors import AuthenticationError, ConflictError, StartupError
-from luminal_infra.local_gpus import local_gpus
-from luminal_infra.local_ray import clear_session, local_ray
-from luminal_infra.logs import configure_logging
+from luminal_gateway.launching import Running, be_launched, launch
+from luminal_infra.errors import StartupError
+from luminal_infra.local_ray import clear_session
 from luminal_infra.processes import Family
 from luminal_infra.settings import Settings
 
 __all__ = ["Running", "Settings", "run", "start", "stop"]
 
-_FIRST_ORG = "default"
-_log = logging.getLogger("luminal_gateway.platform")
-
-
-@dataclass(frozen=True)
-class Running:
-    url: str
-    pid: int
-    home: str
-    log: str
-    devices: list[str]
-    warnings: list[str]
+_PAUSES = (0.5, 1, 2, 4)
 
 
 def run(settings: Settings, on_ready: Callable[[Running], None]) -> None:
     """Be the platform until a signal comes. This takes over the process and its children."""
-    from luminal_compiler import check_toolchain
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     family = Family(settings.run_folder)
     with suppress(KeyboardInterrupt), family.lead():
-        check_toolchain()
-        gpus = local_gpus(settings.gpus)
-        listener = listen(settings)
-        configure_logging(settings)
-        clear_session(settings)
-        shutil.rmtree(settings.scratch_folder, ignore_errors=True)
-        os.environ["TOKENIZERS_PARALLELISM"] = "false"  # The cores are the executor's.
-
-        def announce() -> None:
-            family.record()
-            _log.info("Ready at %s", listener.url)
-            for warning in cluster.warnings:
-                _log.warning(warning)
-            paths = str(settings.home), str(settings.log_file)
-            devices = list(cluster.offers), list(cluster.warnings)
-            on_ready(Running(listener.url, os.getpid(), *paths, *devices))
-
-        with closing(listener.socket), closing(Database(settings.database)) as database:
-            database.migrate()
-            PriceList(database).price_new_devices()
-            _log_in_operator(Accounts(database), listener, settings)
-            with local_ray(settings, gpus.ids):
-                from luminal_gateway.server import serve  # These import Ray.
-                from luminal_scheduler.cluster import survey
-
-                try:
-                    family.record()
-                    cluster = survey(settings.default_device, gpus.warnings)
-                    serve(settings, listener, database, cluster, announce)
-                finally:
-                    family.record()  # Once Ray is gone, its workers are nobody's children.
-                    _log.info("Stopping")
+        running = _launch_gateway(settings, family)
+        settings = settings.model_copy(update={"port": running.port})
+        try:
+            on_ready(running)
+            while code := family.wait_for(running.pid):
+                _say(f"The gateway ended with the code {code}, and is started again.")
+                running = _relaunch_gateway(settings, family)
+        except KeyboardInterrupt:
+            with suppress(ChildProcessError):
+                if os.waitpid(running.pid, os.WNOHANG) == (0, 0):
+                    os.kill(running.pid, signal.SIGTERM)
+                    family.wait_for(running.pid)
 
 
 def start(settings: Settings) -> Running:
@@ -87,31 +50,9 @@ def start(settings: Settings) -> Running:
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     settings.log_file.parent.mkdir(exist_ok=True)
     console = settings.log_file.with_name("console.log")
-    reading, writing = os.pipe()
-    with console.open("ab") as output, os.fdopen(reading) as news:
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(writing)],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            pass_fds=[writing],
-            cwd=settings.home,
-            start_new_session=True,
-        )
-        os.close(writing)
-        assert child.stdin is not None
-        try:
-            with child.stdin as orders:
-                orders.write(settings.model_dump_json().encode())
-            outcome = json.loads(news.readline() or "{}")
-        except KeyboardInterrupt:
-            child.terminate()
-            child.wait()
-            raise
-    if "url" in outcome:
-        return Running(**outcome)
-    child.wait()
-    raise StartupError(outcome.get("error", f"The platform ended while starting; see {console}."))
+    with console.open("ab") as output:
+        detached = {"stdout": output, "stderr": output, "start_new_session": True}
+        return launch(__name__, settings, str(console), **detached)
 
 
 def stop(settings: Settings) -> bool:
@@ -119,33 +60,31 @@ def stop(settings: Settings) -> bool:
     return Family(settings.run_folder).stop(then=lambda: clear_session(settings))
 
 
-def _log_in_operator(accounts: Accounts, listener: Listener, settings: Settings) -> None:
-    """Whoever can start the platform can read its database, and so is its operator."""
-    for login in saved_logins(settings.home).by_url.values():
-        with suppress(AuthenticationError):
-            if accounts.authenticate(secret := login.api_key).has("operator"):
-                break
-    else:
-        with suppress(ConflictError):
-            accounts.create_org(_FIRST_ORG)
-        secret = accounts.create_key(accounts.org_id(_FIRST_ORG), "operator", "luminal up").key
-    trusted = None if settings.tls_cert else listener.certificate
-    save_login(Login(listener.local_url, secret, trusted), settings.home)
+def _launch_gateway(settings: Settings, family: Family) -> Running:
+    # In a group of its own: Ray kills its driver's group, and Ctrl-C must reach it only once.
+    logs = str(settings.log_file.parent)
+    running = launch("luminal_gateway.startup", settings, logs, process_group=0)
+    family.record()
+    return running
 
 
-def _run_detached(descriptor: int) -> None:
-    os.set_inheritable(descriptor, False)
+def _relaunch_gateway(settings: Settings, family: Family) -> Running:
+    """What it needs was there once, so wait for that to return, however long it takes."""
+    pauses = itertools.chain(_PAUSES, itertools.repeat(_PAUSES[-1]))
+    while True:
+        family.end_descendants()
+        family.record()
+        time.sleep(next(pauses))
+        try:
+            return _launch_gateway(settings, family)
+        except StartupError as error:
+            _say(f"{error} Trying again.")
 
-    def tell(news: dict[str, object]) -> None:
-        with suppress(BrokenPipeError):
-            os.write(descriptor, f"{json.dumps(news)}\n".encode())
 
-    try:
-        run(Settings.model_validate_json(sys.stdin.read()), lambda running: tell(asdict(running)))
-    except LuminalError as error:
-        tell({"error": str(error)})
-        sys.exit(1)
+def _say(message: str) -> None:
+    with suppress(OSError):
+        print(time.strftime("%FT%TZ", time.gmtime()), message, file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":
-    _run_detached(int(sys.argv[1]))
+    be_launched(run)

@@ -1,15 +1,21 @@
 """Everything that the routes work with, wired together once."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import Depends, Request
+from starlette.types import ASGIApp
 
 from luminal.client.records import Price
 from luminal_billing.ledger import Ledger
 from luminal_billing.prices import PriceList
 from luminal_billing.writer import LedgerWriter
 from luminal_gateway.accounts import Accounts, Caller
+from luminal_gateway.chores import sweep_when_leading
+from luminal_gateway.jobs.book import JobBook
+from luminal_gateway.jobs.runner import JobRunner
 from luminal_gateway.prompts.pool import Prompters
+from luminal_gateway.rates import RateLimit
 from luminal_infra.database import Database
 from luminal_infra.lookup import CachedLookup
 from luminal_infra.membership import Membership
@@ -24,6 +30,7 @@ class Services:
     def __init__(self, settings: Settings, url: str, database: Database, cluster: Cluster) -> None:
         self.settings = settings
         self.url = url
+        self.database = database
         self.membership = Membership(database, settings.gateway_timeout_seconds)
         self.accounts = Accounts(database)
         self.prices = PriceList(database)
@@ -31,14 +38,25 @@ class Services:
         self.ledger_writer = LedgerWriter(self.ledger)
         self.scheduler = Scheduler(database, cluster, settings, self.membership)
         self.prompters = Prompters(settings.queue_timeout_seconds)
+        self.jobs = JobBook(database, self.scheduler.storage)
+        self.job_runner = JobRunner(self.jobs, self.membership)
+        self.default_rate = RateLimit.parse(rate) if (rate := settings.default_rate) else None
         self.caller_with = CachedLookup(self.accounts.authenticate)
         self.price_of = CachedLookup[str, Price](lambda device: self.prices.current()[device])
 
-    async def model(self, caller: Caller, reference: str) -> Model:
+    async def work(self, app: ASGIApp) -> None:
+        """Run jobs, and remove those and the uploads that have expired, until cancelled."""
+        sweeps = self.jobs.sweep, self.scheduler.graphs.pieces.sweep
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.job_runner.work(app))
+            tasks.create_task(sweep_when_leading(self.membership, *sweeps))
+
+    async def model(self, caller: Caller, reference: str, request: Request) -> Model:
         """A model to run."""
         if not caller.sees(reference):
             raise no_such_model(reference)
-        return await self.scheduler.model(caller.org_id, reference)
+        repeat = request.headers.get("Idempotency-Key")
+        return await self.scheduler.model(caller.org_id, reference, repeat)
 
     def version(self, caller: Caller, reference: str) -> Version:
         """A model to describe. This blocks."""

@@ -56,6 +56,11 @@ class Database:
         self._engine = _open_sqlite(url) if self._sqlite else _open_postgres(url)
         self._failed_at: float | None = None
 
+    @property
+    def reachable(self) -> bool:
+        """As of its last use."""
+        return self._failed_at is None
+
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """A transaction that sees one moment."""

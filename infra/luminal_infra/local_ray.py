@@ -7,7 +7,7 @@ import shutil
 import site
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,14 @@ from typing import Any
 from luminal_infra.settings import MIB, Settings
 
 ACCELERATOR_LABEL = "ray.io/accelerator-type"
-AUTOSCALER_FILE = "ray_bootstrap_config.yaml"
 
-_QUIET = {
+QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",  # Ray reports even that reports are off.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps a single node on 127.0.0.1, on Linux too.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_AUTH_MODE": "token",  # A Serve replica listens on every interface.
     "RAY_SERVE_LOG_TO_STDERR": "0",
 }
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # It works on Linux too.
 # A model's threads wait for each other, so whatever takes a core from one of them slows them all.
 _UNOBTRUSIVE = {
     "RAY_worker_niceness": "0",  # Or every other process would go before an executor.
@@ -39,25 +37,34 @@ def accelerator_resource(gpu_type: str) -> str:
     return f"accelerator_type:{gpu_type.upper()}"
 
 
+def private_environment(home: Path) -> dict[str, str]:
+    """For all processes of a Ray on loopback. They get this folder as their HOME."""
+    home.mkdir(exist_ok=True)
+    # Without this file in its HOME, a Ray head probes cloud metadata addresses at every start.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    # What is found by way of the user's HOME stays where it is.
+    found = {
+        "PYTHONUSERBASE": site.getuserbase(),
+        "AWS_CONFIG_FILE": str(Path.home() / ".aws/config"),
+        "AWS_SHARED_CREDENTIALS_FILE": str(Path.home() / ".aws/credentials"),
+    }
+    kept = {name: os.environ.get(name) or path for name, path in found.items()}
+    # A Serve replica listens on every interface.
+    guarded = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    return QUIET | LOOPBACK_ONLY | _UNOBTRUSIVE | kept | guarded | {"HOME": str(home)}
+
+
 @contextmanager
-def local_ray(settings: Settings, gpus: Mapping[str, Sequence[str]]) -> Iterator[None]:
-    """Start Ray and Serve. This changes the environment of the process, its HOME included.
+def local_ray(
+    settings: Settings, gpus: Mapping[str, Sequence[str]]
+) -> Iterator[Callable[[], bool]]:
+    """Start Ray and Serve, and give a check that Ray lives. This changes our environment.
 
     A node of Ray's has one type of GPU. The head takes the first, and each other gets a node.
     """
     assert "ray" not in sys.modules, "Ray reads its environment when it is imported."
-    home = settings.home / "ray"
-    home.mkdir(exist_ok=True)
-    # Without this file in its HOME, a Ray head probes cloud metadata addresses at every start.
-    (home / AUTOSCALER_FILE).write_text("{}")
-    os.environ.update(_QUIET | _UNOBTRUSIVE, HOME=str(home), PYTHONUSERBASE=_user_packages())
-    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+    os.environ.update(private_environment(settings.home / "ray"))
     import ray
-    from ray import serve
-
-    # Serve would talk on the terminal. Let it join the platform's log.
-    serve_log = logging.getLogger("ray.serve")
-    serve_log.handlers = logging.getLogger().handlers.copy()
 
     # Ray's sockets live here, and a socket's path may have only 107 bytes.
     session = Path(tempfile.mkdtemp(prefix="luminal-", dir="/tmp"))
@@ -77,10 +84,23 @@ def local_ray(settings: Settings, gpus: Mapping[str, Sequence[str]]) -> Iterator
             _temp_dir=str(session),
             **_hand_over(first, ids),
         )
-        for other in others:
-            ending.enter_context(_node(session, *other))
-        serve.start(proxy_location="Disabled")
-        yield
+        nodes = [ray._private.worker._global_node]
+        nodes += (ending.enter_context(_node(session, *other)) for other in others)
+        start_serve()
+        yield lambda: not any(map(_has_died, nodes))
+
+
+def start_serve() -> None:
+    """Or join the one that runs."""
+    from ray import serve
+
+    # Serve would talk on the terminal. Let it join the platform's log.
+    logging.getLogger("ray.serve").handlers = logging.getLogger().handlers.copy()
+    serve.start(proxy_location="Disabled")
+
+
+def _has_died(node: Any) -> bool:
+    return any(kind in ("gcs_server", "raylet") for kind, _ in node.dead_processes())
 
 
 def _hand_over(gpu_type: str | None, ids: Sequence[str]) -> dict[str, Any]:
@@ -93,7 +113,7 @@ def _hand_over(gpu_type: str | None, ids: Sequence[str]) -> dict[str, Any]:
 
 
 @contextmanager
-def _node(session: Path, gpu_type: str, ids: Sequence[str]) -> Iterator[None]:
+def _node(session: Path, gpu_type: str, ids: Sequence[str]) -> Iterator[Any]:
     """Started as `ray.cluster_utils` does it, since `ray start` cannot join a Ray on loopback."""
     import ray
     from ray._private.node import Node
@@ -109,7 +129,7 @@ def _node(session: Path, gpu_type: str, ids: Sequence[str]) -> Iterator[None]:
     )
     node = Node(options, head=False, shutdown_at_exit=False)
     try:
-        yield
+        yield node
     finally:
         node.kill_all_processes(check_alive=False, allow_graceful=True)
 
@@ -128,8 +148,3 @@ def clear_session(settings: Settings) -> None:
             shutil.copytree(logs, kept, symlinks=True)
         shutil.rmtree(session, ignore_errors=True)
     link.unlink()
-
-
-def _user_packages() -> str:
-    """Where `pip install --user` puts packages, which workers could not tell from their HOME."""
-    return os.environ.get("PYTHONUSERBASE") or site.getuserbase()

@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeAlias
@@ -60,10 +61,12 @@ class Membership:
 
     async def work(self) -> None:
         """Beat until cancelled."""
-        while True:
-            with suppress(SQLAlchemyError):  # The database logs its own absence.
-                await asyncio.to_thread(self.beat)
-            await asyncio.sleep(_BEAT_SECONDS)
+        loop = asyncio.get_running_loop()
+        with ThreadPoolExecutor(1) as thread:  # Its own, so that it never waits behind other work.
+            while True:
+                with suppress(SQLAlchemyError):  # The database logs its own absence.
+                    await loop.run_in_executor(thread, self.beat)
+                await asyncio.sleep(_BEAT_SECONDS)
 
     def beat(self) -> None:
         started = self._clock()

@@ -4,9 +4,11 @@ Ray's workers can outlive a killed parent, so the platform records its family as
 process is known by its id and its start time together: an id alone may have been reused.
 """
 
+import ctypes
 import json
 import logging
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +21,7 @@ from filelock import FileLock, Timeout
 from luminal_infra.errors import StartupError
 
 _RECORD_EVERY_SECONDS = 5.0
+_PR_SET_CHILD_SUBREAPER = 36
 _log = logging.getLogger(__name__)
 
 
@@ -42,6 +45,8 @@ class Family:
                 f"Luminal is already running from {self._folder.parent}. See it with "
                 "`luminal status`, stop it with `luminal down`, or set another LUMINAL_HOME."
             ) from None
+        if sys.platform == "linux":  # Orphans become our children, and so stay in sight.
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         done = threading.Event()
         recorder = threading.Thread(target=self._keep_recording, args=(done,), daemon=True)
         try:
@@ -53,9 +58,19 @@ class Family:
             done.set()
             if recorder.is_alive():
                 recorder.join()
-            self.record()
-            self._end_recorded()
+            self.end_descendants()
             self._lock.release()
+
+    def wait_for(self, child: int) -> int:
+        """Its exit code. Orphans that end meanwhile are collected too."""
+        while (ended := os.wait())[0] != child:
+            pass
+        return os.waitstatus_to_exitcode(ended[1])
+
+    def end_descendants(self) -> None:
+        self.record()
+        with self._recording:
+            self._end_recorded()
 
     def record(self) -> None:
         with self._recording:

@@ -4,7 +4,14 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from luminal.client.login import luminal_home
@@ -33,7 +40,6 @@ class Settings(BaseSettings):
     store_url: str | None = Field(None, pattern=r"^(s3://[^/\s]+|/)")
     store_endpoint: str | None = Field(None, pattern=r"^https?://")
     ray_address: str | None = Field(None, pattern=r"^(auto|[^/\s]+:\d+)$")
-    startable_gpus: str | None = None
     operator_key: str | None = Field(None, pattern=r"^[!-~]{32,}$", repr=False)
     gateway_timeout_seconds: float = Field(10, ge=4)
 
@@ -60,6 +66,7 @@ class Settings(BaseSettings):
     max_batch_size: PositiveInt = 256
 
     gpus: str | None = None
+    max_executors: dict[str, NonNegativeInt] = {}
     default_device: str = "cpu"
     gpu_memory_share: float = Field(0.85, gt=0, le=1)
     executor_threads: PositiveInt | None = None

@@ -1,11 +1,8 @@
 """What Ray's cluster has of each device type, and which device a worker is to use."""
 
-import json
 import os
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import ray
@@ -14,18 +11,39 @@ from ray.exceptions import RayError, RayTaskError
 from luminal.client.devices import check_offered, device_names
 from luminal_executors import host, open_device
 from luminal_executors.gpus import GPUS
-from luminal_infra.local_ray import ACCELERATOR_LABEL, AUTOSCALER_FILE, accelerator_resource
+from luminal_infra.local_ray import ACCELERATOR_LABEL, accelerator_resource
+from luminal_infra.settings import Settings
 from luminal_scheduler.devices import DEVICES, DeviceType, Offer
 
 _PROBE_SECONDS = 120
 
 
-@dataclass(frozen=True)
 class Cluster:
-    offers: Mapping[str, Offer]
-    default: str
-    warnings: Sequence[str]
-    """Why GPUs are not in use."""
+    """The types on offer are fixed at the start. How many there are of each follows Ray's nodes.
+
+    Ray does not tell what its autoscaler could add, so the operator does, with `max_executors`.
+    """
+
+    def __init__(self, settings: Settings, warnings: Sequence[str]) -> None:
+        """Opens one device of each type, so that one which cannot serve is never offered."""
+        self.default = settings.default_device
+        self.offers: dict[str, Offer] = {}
+        self._most = settings.max_executors
+        self._faults = list(warnings)
+        self._latecomers: list[str] = []
+        self._memory = {} if settings.ray_address else {"cpu": host.memory_bytes()}
+        counts = count_devices(_nodes())
+        self._known = {"cpu", *counts, *filter(self._most.get, self._most)}
+        unusable = self._probe(counts)
+        self._faults += (f"The {name} is not in use. {why}" for name, why in unusable.items())
+        for name in DEVICES:
+            if name in self._known and (name == "cpu" or name not in unusable):
+                self.offers[name] = self._offer(name, counts[name])
+
+    @property
+    def warnings(self) -> list[str]:
+        """Why GPUs are not in use."""
+        return self._faults + self._latecomers
 
     def choose(self, listed: str | Sequence[str] | None) -> list[Offer]:
         """The devices that a deploy names, each once, or else the default."""
@@ -33,37 +51,47 @@ class Cluster:
         check_offered(names, self.offers, self.warnings)
         return [self.offers[name] for name in dict.fromkeys(names)]
 
+    def survey(self) -> None:
+        """This blocks."""
+        counts = count_devices(_nodes())
+        self._probe(name for name in counts if name in self.offers and not self.offers[name].count)
+        self.offers.update({name: self._offer(name, counts[name]) for name in self.offers})
+        self._latecomers = [
+            f"The {name} joined after this gateway started. Restart the gateway to use it."
+            for name in counts
+            if name not in self._known
+        ]
 
-def survey(default: str, warnings: Sequence[str]) -> Cluster:
-    """Opens one GPU of each type, so that one which cannot serve is never offered."""
-    counts = Counter[str]()
-    for node in filter(lambda node: node["Alive"], _nodes()):
-        label = node["Labels"].get(ACCELERATOR_LABEL, "").lower()
-        if name := label if label in GPUS else _gpu_type(node["Resources"]):
-            counts[name] += int(node["Resources"].get("GPU", 0))
-    probe: Any = ray.remote(max_calls=1, max_retries=0)(_memory_of)
-    probes = {n: probe.options(**DEVICES[n].compile_options).remote(DEVICES[n]) for n in +counts}
-    # One CPU executor's threads take all of a machine's cores, so a second would only fight it.
-    offers, warnings = {"cpu": Offer(DEVICES["cpu"], 1, host.memory_bytes())}, list(warnings)
-    for name, gpu in GPUS.items():
-        if name in probes:
+    def _offer(self, name: str, count: int) -> Offer:
+        expected = GPUS[name].memory_gb * 10**9 if name in GPUS else host.memory_bytes()
+        memory = self._memory.get(name, expected)
+        return Offer(DEVICES[name], count, memory, self._most.get(name, count))
+
+    def _probe(self, names: Iterable[str]) -> dict[str, BaseException]:
+        """Learn the memory of these types. Returns why, for those that cannot be opened."""
+        probe: Any = ray.remote(max_calls=1, max_retries=0)(_memory_of)
+        devices = [DEVICES[name] for name in names if name not in self._memory]
+        probes = {d.name: probe.options(**d.compile_options).remote(d) for d in devices}
+        unusable: dict[str, BaseException] = {}
+        for name, answer in probes.items():
             try:
-                memory = ray.get(probes[name], timeout=_PROBE_SECONDS)
-                offers[name] = Offer(DEVICES[name], counts[name], memory)
+                self._memory[name] = ray.get(answer, timeout=_PROBE_SECONDS)
             except RayError as error:
-                cause = error.cause if isinstance(error, RayTaskError) else error
-                warnings.append(f"The {name} is not in use. {cause}")
-        elif can_start(name, Path.home() / AUTOSCALER_FILE):
-            offers[name] = Offer(DEVICES[name], 0, gpu.memory_gb * 10**9)
-    return Cluster(offers, default, warnings)
+                ray.cancel(answer)
+                unusable[name] = error.cause if isinstance(error, RayTaskError) else error
+        return unusable
 
 
-def can_start(name: str, autoscaler_file: Path) -> bool:
-    """Whether the autoscaler has a node type with this GPU. Ray leaves that file on its head."""
-    kinds = json.loads(autoscaler_file.read_text()).get("available_node_types", {}).values()
-    return any(
-        k.get("max_workers") != 0 and _gpu_type(k.get("resources", {})) == name for k in kinds
-    )
+def count_devices(nodes: Iterable[Mapping[str, Any]]) -> Counter[str]:
+    """A node's cores are one device, since one executor's threads take them all."""
+    counts = Counter[str]()
+    for node in filter(lambda node: node["Alive"], nodes):
+        resources, label = node["Resources"], node["Labels"].get(ACCELERATOR_LABEL, "").lower()
+        counts["cpu"] += resources.get("CPU", 0) >= 1
+        named = (name for name in GPUS if accelerator_resource(name) in resources)
+        if name := label if label in GPUS else next(named, None):
+            counts[name] += int(resources.get("GPU", 0))
+    return +counts
 
 
 def held_device(device: DeviceType) -> str:
@@ -86,10 +114,6 @@ def borrow_device(device: DeviceType, turn: int) -> str:
 def _memory_of(device: DeviceType) -> int:
     borrow_device(device, 0)
     return open_device(device.name).memory_bytes
-
-
-def _gpu_type(resources: Container[str]) -> str | None:
-    return next((name for name in GPUS if accelerator_resource(name) in resources), None)
 
 
 def _nodes() -> list[dict[str, Any]]:

@@ -22,8 +22,8 @@ async def live() -> dict[str, bool]:
 @router.get("/ready")
 @router.get("/v2/health/ready")
 async def ready(services: TheServices) -> Response:
-    """Whether every pool has an executor."""
-    is_ready = services.scheduler.ready
+    """Whether every pool has an executor, and the database answers."""
+    is_ready = services.scheduler.ready and services.database.reachable
     return JSONResponse({"ready": is_ready}, 200 if is_ready else 503)
 
 

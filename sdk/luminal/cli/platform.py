@@ -34,9 +34,18 @@ def up(
             metavar="TYPE,…|none", help="The type of each GPU in turn. [default: detected]"
         ),
     ] = None,
+    ray_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Be a gateway of this Ray cluster.")
+    ] = None,
+    store: Annotated[
+        str | None, typer.Option(metavar="s3://BUCKET/PREFIX", help="Or a shared folder.")
+    ] = None,
+    store_endpoint: Annotated[
+        str | None, typer.Option(metavar="URL", help="An S3 server other than Amazon's.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Start the whole platform on this machine."""
+    """Start the whole platform on this machine, or one gateway of a cluster."""
     settings = server.platform.Settings.load(
         port=port,
         host=host,
@@ -46,6 +55,9 @@ def up(
         tls_key=key,
         allow_origins=allow_origin or None,
         gpus=gpus,
+        ray_address=ray_address,
+        store_url=store,
+        store_endpoint=store_endpoint,
     )
 
     def announce(running: "server.platform.Running") -> None:
