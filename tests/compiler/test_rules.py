@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import luminal as lm
 from luminal import nn
 from luminal.ir.samples import sample_inputs
+from luminal_compiler.lowering.plan import Buffer
 from luminal_compiler.rewriting.egraph import RULES
 from tests.compiler import graphs
 from tests.compiler.building import assert_matches_interpreter, build, plan, rules_used
@@ -178,7 +179,7 @@ def test_convolutions_keep_their_channels_innermost_and_copy_no_patches():
     x.mean((2, 3)).retrieve("y")
     planned = holds(graph, "contraction", 0, reach=0)
     buffers = {
-        place for action in planned.actions for place in action.places if hasattr(place, "nbytes")
+        place for action in planned.actions for place in action.places if isinstance(place, Buffer)
     }
     assert max(buffer.nbytes for buffer in buffers) == 32 * 14 * 14 * 4
     dots = [step for kernel in planned.kernels for step in kernel.steps if step.is_dot]
