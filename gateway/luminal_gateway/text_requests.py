@@ -54,7 +54,7 @@ async def answer(request: Request, kind: type[TextRequest]) -> Response:
     body = await read_body(request, services.settings.max_request_bytes)
     large = len(body) > _LARGE_BODY_BYTES
     wanted = await in_thread_if(large, parse_json, kind, body)
-    model = await services.model(caller, wanted.model)
+    model = await services.model(caller, wanted.model, request)
     async with metered(request, model, body) as meter:
         parts = await in_thread_if(large, _parts, wanted, model)
         tokens = meter.input_tokens = sum(len(part["input_ids"]) for part in parts)

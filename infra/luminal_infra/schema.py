@@ -136,6 +136,7 @@ deployments = Table(
     Column("live_version", Integer),
     Column("canary_version", Integer),
     Column("canary_percent", Integer, nullable=False, default=0),
+    Column("warm_copies", Integer, nullable=False, default=0),
     _created_at(),
     UniqueConstraint("org_id", "name"),
 )
@@ -200,7 +201,7 @@ releases = Table(
     Column("number", Integer, primary_key=True),
     Column("cause", Text, nullable=False),
     Column("version", Integer, nullable=False),
-    Column("percent", Integer, nullable=False),
+    Column("canary_percent", Integer),
     Column("artifacts", JSON, nullable=False),
     _created_at(),
 )
@@ -213,6 +214,16 @@ events = Table(
     Column("version", Integer),
     Column("message", Text, nullable=False),
     _created_at(),
+)
+
+# An artifact that has crashed or hung its executors, and gets no work until then.
+quarantines = Table(
+    "quarantines",
+    metadata,
+    Column("org_id", Integer, ForeignKey("orgs.id"), primary_key=True),
+    Column("artifact", Text, primary_key=True),
+    Column("reason", Text, nullable=False),
+    Column("until", UtcTime, nullable=False),
 )
 
 # A limit that is null is the platform's default.

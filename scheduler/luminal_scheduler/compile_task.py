@@ -37,6 +37,8 @@ class Job:
     allotment: Allotment | None
     budget: float
     crashes: int
+    rebuild: bool
+    lane: str
 
 
 @dataclass(frozen=True)

@@ -1,90 +1,145 @@
-"""Compile jobs in the database: queued, running, then succeeded or failed."""
+"""Compile jobs in the database: queued, running, then succeeded, failed or cancelled.
+
+A running job belongs to one lane of one gateway. Whatever a former owner says of it is ignored.
+"""
 
 from dataclasses import asdict
+from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Select, Update, func, select, update
+from sqlalchemy import Connection, Select, func, or_, select, update
 
 from luminal.client.records import Allotment, Progress
 from luminal_infra.database import Database
-from luminal_infra.schema import builds, compile_jobs, deployments, now, versions
+from luminal_infra.membership import orphaned
+from luminal_infra.schema import builds, compile_jobs, now, versions
+from luminal_scheduler import events, holds
 from luminal_scheduler.compile_task import Built, Job
+from luminal_scheduler.releases import Name
 from luminal_scheduler.timing import Timing
 from luminal_scheduler.token_timing import TokenTiming
 from luminal_scheduler.versions import UNFINISHED
 
+_job, _before = compile_jobs.c, compile_jobs.alias().c
+_ANY_UNFINISHED = select(_job.id).where(_job.state.in_(UNFINISHED)).limit(1)
+_ITS_TURN = ~(
+    select(_before.id)
+    .where(_before.build_id == _job.build_id, _before.id < _job.id, _before.state.in_(UNFINISHED))
+    .exists()
+)
+
 
 class Jobs:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, owner: str) -> None:
         self._database = database
+        self._owner = owner
 
-    def resume(self) -> None:
-        """Queue again what was running when the platform last ended."""
-        running = update(compile_jobs).where(compile_jobs.c.state == "running")
-        self._execute(running.values(state="queued", progress=None))
-
-    def claim(self, device: str, *, search: bool) -> Job | None:
-        """Take the oldest search, or the oldest first compile. A search waits for that."""
-        job, build, version = compile_jobs.c, builds.c, versions.c
-        kind = (job.budget > 0) & build.artifact.is_not(None) if search else job.budget == 0
+    def claim(self, device: str, lane: str, *, search: bool) -> Job | None:
+        """Take the oldest search, or the oldest compile without one. Rebuilds come last."""
+        with self._database.read() as connection:  # Idle lanes must not contend with the ledger.
+            if connection.scalar(_ANY_UNFINISHED) is None:
+                return None
+        build, version = builds.c, versions.c
         query = (
-            select(job.id, job.build_id, job.budget, job.crashes)
+            select(_job.id, _job.build_id, _job.budget, _job.crashes, _job.rebuild)
             .add_columns(build.version_id, build.device, build.allotment)
             .add_columns(version.deployment_id, version.number, version.org_id)
             .add_columns(version.graph_id, version.precision, version.samples)
             .select_from(compile_jobs.join(builds).join(versions))
-            .where(job.state == "queued", build.device == device, kind)
-            .order_by(job.id)
+            .where(_job.state == "queued", build.device == device, _ITS_TURN)
+            .where(_job.budget > 0 if search else _job.budget == 0)
+            .where(or_(_job.not_before.is_(None), _job.not_before <= now()))
+            .where(_job.org_id.not_in(holds.being_swept()))
+            .order_by(_job.rebuild, _job.id)
             .limit(1)
         )
         with self._database.write() as connection:
+            self._requeue_abandoned(connection, lane)
             if (row := connection.execute(query).mappings().first()) is None:
                 return None
             allotment = row["allotment"] and Allotment(**row["allotment"])
-            claimed = Job(**{**row, "allotment": allotment})
-            connection.execute(_set(claimed, state="running"))
-            return claimed
+            job = Job(**{**row, "allotment": allotment, "lane": lane})
+            taken = {"state": "running", "owner": self._owner, "lane": lane, "progress": None}
+            connection.execute(update(compile_jobs).where(_job.id == job.id).values(taken))
+            task = f"A search of {job.budget:g} s" if search else "A compile"
+            _tell(connection, job, f"{task} starts.")
+            return job
 
-    def report(self, job: Job, progress: Progress) -> None:
-        self._execute(_set(job, progress=progress.model_dump()))
+    def report(self, job: Job, progress: Progress, *, log: bool = False) -> bool:
+        """Whether the job is still this lane's."""
+        with self._database.write(serial=False) as connection:
+            if (mine := self._set(connection, job, progress=progress.model_dump())) and log:
+                _tell(connection, job, f"{progress.stage} {progress.detail}".strip())
+            return mine
 
-    def retry(self, job: Job) -> None:
-        self._execute(_set(job, state="queued", progress=None, crashes=job.crashes + 1))
+    def retry(self, job: Job, why: str) -> None:
+        with self._database.write() as connection:
+            if self._set(connection, job, state="queued", progress=None, crashes=job.crashes + 1):
+                _tell(connection, job, f"Trying again. {why}")
+
+    def postpone(self, job: Job, why: str, seconds: float) -> None:
+        """For a fault that is not the job's, and so costs it no try. Others may go first."""
+        progress = Progress(stage="queue", fraction=0, detail=why).model_dump()
+        later = now() + timedelta(seconds=seconds)
+        with self._database.write() as connection:
+            if self._set(connection, job, state="queued", progress=progress, not_before=later):
+                _tell(connection, job, f"Waiting to try again. {why}")
 
     def succeed(self, job: Job, built: Built, timing: Timing | TokenTiming | None) -> None:
-        """Swap the artifact in. Once each device has one, go live, unless a newer version is."""
-        lacking = _builds_of(job).where(builds.c.artifact.is_(None))
-        self._execute(
-            _set(job, state="succeeded", progress=None, finished_at=now(), artifact=built.artifact),
-            update(builds)
-            .where(builds.c.id == job.build_id)
-            .values(artifact=built.artifact, timing=timing and asdict(timing)),
-            update(deployments)
-            .where(deployments.c.id == job.deployment_id, ~lacking.exists())
-            .where(func.coalesce(deployments.c.live_version, 0) < job.number)
-            .values(live_version=job.number),
-        )
+        """Swap the artifact in. An awaited version takes its name once each device has one."""
+        result = {"artifact": built.artifact, "timing": timing and asdict(timing)}
+        this = builds.c.id == job.build_id
+        with self._database.write() as connection:
+            if not self._finish(connection, job, state="succeeded", **result):
+                return
+            before = connection.scalar(select(builds.c.artifact).where(this))
+            compiler = func.coalesce(builds.c.compiler, int(built.compiler))
+            connection.execute(update(builds).where(this).values(compiler=compiler, **result))
+            _tell(connection, job, f"Artifact {built.artifact[:16]} is verified and loaded.")
+            name = Name(connection, job.deployment_id)
+            lacking = _builds_of(job).where(builds.c.artifact.is_(None))
+            due = select(versions.c.awaited).where(
+                versions.c.id == job.version_id, ~lacking.exists()
+            )
+            if connection.scalar(due):
+                name.overrule(up_to=job.number)
+                name.give(job.number, "deploy")
+            elif before != built.artifact:
+                name.note(job.number, "rebuild" if job.rebuild else "search")
 
     def fail(self, job: Job, error: str) -> None:
-        """What was live stays live. With a first compile, all its version's searches fail."""
-        jobs = compile_jobs.c
-        doomed = jobs.id == job.id
-        if not job.budget:
-            doomed |= (jobs.budget > 0) & jobs.build_id.in_(_builds_of(job))
-        statement = update(compile_jobs).where(doomed, jobs.state.in_(UNFINISHED))
-        self._execute(
-            statement.values(state="failed", progress=None, error=error, finished_at=now())
-        )
-
-    def _execute(self, *statements: Update) -> None:
+        """What was live stays live. The searches that wait for a compile fail with it."""
         with self._database.write() as connection:
-            for statement in statements:
-                connection.execute(statement)
+            if not self._finish(connection, job, state="failed", error=error):
+                return
+            _tell(connection, job, f"Failed. {error}")
+            if not job.budget:
+                doomed = _job.build_id.in_([job.build_id] if job.rebuild else _builds_of(job))
+                connection.execute(
+                    update(compile_jobs)
+                    .where(doomed, _job.budget > 0, _job.state.in_(UNFINISHED))
+                    .values(state="failed", progress=None, error=error, finished_at=now())
+                )
+
+    def _requeue_abandoned(self, connection: Connection, lane: str) -> None:
+        """A lane that asks for a job has none, whatever it was unable to record of its last."""
+        mine = _job.owner == self._owner
+        abandoned = (mine & (_job.lane == lane)) | (~mine & orphaned(_job.owner))
+        statement = update(compile_jobs).where(_job.state == "running", abandoned)
+        connection.execute(statement.values(state="queued", progress=None))
+
+    def _finish(self, connection: Connection, job: Job, **values: Any) -> bool:
+        return self._set(connection, job, progress=None, finished_at=now(), **values)
+
+    def _set(self, connection: Connection, job: Job, **values: Any) -> bool:
+        held = (_job.state == "running") & (_job.owner == self._owner) & (_job.lane == job.lane)
+        statement = update(compile_jobs).where(_job.id == job.id, held).values(values)
+        return bool(connection.execute(statement).rowcount)
 
 
 def _builds_of(job: Job) -> Select[int]:
     return select(builds.c.id).where(builds.c.version_id == job.version_id)
 
 
-def _set(job: Job, **values: Any) -> Update:
-    return update(compile_jobs).where(compile_jobs.c.id == job.id).values(**values)
+def _tell(connection: Connection, job: Job, message: str) -> None:
+    events.record(connection, job.deployment_id, job.number, f"{job.device}: {message}")

@@ -6,7 +6,7 @@ from luminal.client.quotas import Allowance, NewQuota
 from luminal_billing.ledger import month_of
 from luminal_infra.database import Database
 from luminal_infra.errors import QuotaError
-from luminal_infra.schema import compile_jobs, now, orgs, quotas
+from luminal_infra.schema import compile_jobs, deployments, now, orgs, quotas
 from luminal_infra.settings import Settings
 
 
@@ -24,7 +24,17 @@ class Quotas:
     def limits(self, connection: Connection, org_id: int) -> Allowance:
         row = connection.execute(select(quotas).where(quotas.c.org_id == org_id)).mappings().first()
         own = {name: limit for name, limit in (row or {}).items() if limit is not None}
-        return Allowance(**self._defaults | own)
+        return Allowance.model_validate(self._defaults | own)
+
+    def standing(self, org_id: int, stored_bytes: int) -> tuple[Allowance, Allowance]:
+        """The limits, and how much of each is used."""
+        warm = select(func.sum(deployments.c.warm_copies)).where(deployments.c.org_id == org_id)
+        with self._database.read() as connection:
+            return self.limits(connection, org_id), Allowance(
+                warm_copies=connection.scalar(warm) or 0,
+                stored_bytes=stored_bytes,
+                search_seconds=searched_seconds(connection, org_id),
+            )
 
     def set(self, org_id: int, wanted: NewQuota) -> None:
         """A lower limit takes away nothing that is there; it only refuses more."""

@@ -1,13 +1,14 @@
 """A version of a deployment, and what a deploy does to the versions that exist."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from luminal.client.records import (
     NAME_PATTERN,
     Allotment,
+    Canary,
     NewDeployment,
     Precision,
     Progress,
@@ -29,6 +30,8 @@ class JobStatus:
     state: str
     progress: Progress | None = None
     error: str | None = None
+    artifact: str | None = None
+    timing: Timing | TokenTiming | None = None
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,17 @@ class Build:
 
     @property
     def budget(self) -> float:
-        return max((job.budget for job in self.jobs if job.state == "succeeded"), default=0)
+        makers = (job for job in self.jobs if job.artifact and job.artifact == self.artifact)
+        return max((job.budget for job in makers), default=0)
 
     @property
     def promised_budget(self) -> float:
-        return max(job.budget for job in self.jobs if job.state != "failed")
+        return max([self.budget, *(job.budget for job in self.jobs if job.state in UNFINISHED)])
+
+    def with_artifact(self, artifact: str) -> "Build":
+        """As it was when one of its earlier artifacts served."""
+        maker = next(job for job in reversed(self.jobs) if job.artifact == artifact)
+        return replace(self, artifact=artifact, timing=maker.timing)
 
 
 @dataclass(frozen=True)
@@ -62,10 +71,15 @@ class Version:
     """What it is compiled from never changes. It answers once all its builds have an artifact."""
 
     id: int
+    deployment_id: int
     org_id: int
     name: str
     number: int
     live: bool
+    awaited: bool
+    """Whether it takes the name once it is compiled."""
+    canary: Canary | None
+    """Its name's, which may be this version or another."""
     graph: StoredGraph
     precision: Precision
     samples: str | None
@@ -103,6 +117,23 @@ class Version:
                 f"{self.name} is still compiling. Retry.", code="model_not_ready"
             )
 
+    def check_live(self) -> None:
+        """One that is not compiled has a better reason to give."""
+        if not self.live and self.state not in ("compiling", "failed"):
+            reference = f"{self.name}@{self.number}"
+            raise ConflictError(
+                f"{self.name} has no live version. Call {reference}, "
+                f"or run `luminal promote {reference}`.",
+                code="model_not_promoted",
+            )
+
+    @property
+    def percent(self) -> int:
+        """Its share of the requests to its bare name."""
+        if self.canary and self.canary.version == self.number:
+            return self.canary.percent
+        return 100 - (self.canary.percent if self.canary else 0) if self.live else 0
+
     @property
     def recipe(self) -> object:
         devices = [(build.device, build.allotment) for build in self.builds]
@@ -120,7 +151,7 @@ class Version:
     @property
     def progress(self) -> Progress | None:
         jobs = (job for build in self.builds for job in build.jobs)
-        return next((job.progress for job in jobs if job.state == "running"), None)
+        return next((job.progress for job in jobs if job.progress), None)
 
     @property
     def route(self) -> str:
@@ -132,42 +163,54 @@ class Version:
         if self.graph.task == "classification":
             scores = next(spec for spec in self.graph.signature.outputs if spec.name == "scores")
             return "/v1/rerank" if scores.shape[1] == 1 else "/v1/classify"
-        return f"/v2/models/{self.name}/infer"
+        if self.live or (self.awaited and self.state == "compiling"):
+            return f"/v2/models/{self.name}/infer"
+        return f"/v2/models/{self.name}/versions/{self.number}/infer"
 
     @property
     def error(self) -> str | None:
         for build in sorted(self.builds, key=lambda build: build.state != "failed"):
-            if error := build.jobs[-1].error:
+            if build.jobs and (error := build.jobs[-1].error):
                 return f"On {build.device}: {error}" if len(self.builds) > 1 else error
         return None
 
 
 @dataclass(frozen=True)
 class Plan:
-    new_version: bool
+    version: Version | None
+    """The one that the deploy repeats. Without it, a new one is made."""
     budgets: Mapping[str, tuple[float, ...]]
     """For each device, the compile jobs to add, in order."""
 
 
 def plan_deploy(
-    current: Version | None,
+    history: Sequence[Version],
     wanted: NewDeployment,
     graph: StoredGraph,
     allotments: Mapping[str, Allotment | None],
 ) -> Plan:
-    """`current` is the name's newest version that has not failed."""
+    """A deploy may repeat the live version, the canary, or the newest that has not failed."""
+    newest = [version for version in history if version.state != "failed"][-1:]
+    serving = [version for version in history if version.percent]
     search = (wanted.budget,) if wanted.budget else ()
     recipe = (graph.id, wanted.precision, wanted.samples, list(allotments.items()))
-    if current and current.recipe == recipe:
-        behind = [build for build in current.builds if build.promised_budget < wanted.budget]
-        return Plan(False, {build.device: search for build in behind})
-    if current and not wanted.replace and _contract(current.graph) != _contract(graph):
+    for version in (*serving, *newest):
+        if version.recipe == recipe:
+            behind = [build for build in version.builds if build.promised_budget < wanted.budget]
+            return Plan(version, {build.device: search for build in behind})
+    if not wanted.replace:
+        for version in serving or newest:
+            check_interchangeable(version, graph, "Use another name, or pass --replace.")
+    return Plan(None, dict.fromkeys(allotments, (0, *search)))
+
+
+def check_interchangeable(version: Version, graph: StoredGraph, fix: str) -> None:
+    if _contract(version.graph) != _contract(graph):
         raise ConflictError(
-            f"{current.name!r} is {_wording(current.graph)}, and this graph is {_wording(graph)}. "
-            "Its callers would break. Use another name, or pass --replace.",
+            f"{version.name!r} is {_wording(version.graph)}, and this graph is {_wording(graph)}. "
+            f"Its callers would break. {fix}",
             code="signature_changed",
         )
-    return Plan(True, dict.fromkeys(allotments, (0, *search)))
 
 
 def check_name(name: str) -> None:

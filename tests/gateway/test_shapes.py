@@ -27,7 +27,7 @@ BAD_CALL = {"id": "1", "function": {"name": "f", "arguments": "{"}}
 
 def writer_of(wanted):
     found = prompt(TEMPLATES["qwen3"], tools=[tool("f")])
-    return wanted.writer(Reply("1", 0, [found], [Request(found.ids)]))
+    return wanted.writer(Reply("1", 0, [found], [Request(found.ids)], "artifact"))
 
 
 def streamed(writer, text, size, finish="stop"):

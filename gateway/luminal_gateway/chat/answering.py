@@ -33,7 +33,7 @@ async def answer(request: Request, kind: type[GenerationRequest]) -> Response:
     services, caller = await services_of(request), await caller_of(request)
     body = await read_body(request, services.settings.max_request_bytes)
     wanted = await in_thread_if(len(body) > _LARGE_BODY_BYTES, parse_json, kind, body)
-    model = await services.model(caller, wanted.model)
+    model = await services.model(caller, wanted.model, request)
     if wanted.stream:
         return _EventStream(request, wanted, model, body)
     merged: dict[tuple[int, int], Delta] = {}
@@ -118,7 +118,7 @@ async def _prepare(request: Request, wanted: GenerationRequest, meter: Meter, bo
     # A repeat is free, so it must be the same reply and not a new sample.
     seed = int(reply_id[-15:], 16) if meter.request_id != request.state.request_id else None
     requests = [wanted.sized(wanted.request(p, task.end_tokens, seed), context) for p in prompts]
-    return Reply(reply_id, int(time.time()), prompts, requests)
+    return Reply(reply_id, int(time.time()), prompts, requests, meter.model.runnable.artifact)
 
 
 def _events(writer: Writer, deltas: Sequence[Delta]) -> bytes:

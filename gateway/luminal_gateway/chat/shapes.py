@@ -92,6 +92,7 @@ class Reply:
     created: int
     prompts: Sequence[Prompt]
     requests: Sequence[Request]
+    artifact: str
 
     def scores(self, delta: Delta) -> Sequence[Score]:
         """The token that ends a reply is no part of its text."""
@@ -128,6 +129,7 @@ class ChunkWriter(Writer):
             "object": kind,
             "created": reply.created,
             "model": wanted.model,
+            "system_fingerprint": f"fp_{reply.artifact[:16]}",
         } | ({"usage": None} if self._with_usage else {})
 
     def chunk(self, choice: Json) -> bytes:

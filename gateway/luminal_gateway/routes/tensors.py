@@ -63,7 +63,7 @@ TheVersion = Annotated[Version, Depends(_named)]
 async def infer(request: Request) -> Response:
     services, caller = await services_of(request), await caller_of(request)
     body = await read_body(request, services.settings.max_request_bytes)
-    model = await services.model(caller, _reference(request))
+    model = await services.model(caller, _reference(request), request)
     async with metered(request, model, body) as meter:
         asked, inputs = await in_thread_if(
             len(body) > _LARGE_BYTES, decode_request, body, request.headers.get(HEADER_LENGTH)

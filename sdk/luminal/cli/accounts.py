@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from luminal.cli import quotas
 from luminal.cli.options import Json, Org
 from luminal.cli.output import say, show, show_json, show_table
 
@@ -13,6 +14,7 @@ keys = typer.Typer()
 orgs = typer.Typer()
 app.add_typer(keys, name="keys")
 app.add_typer(orgs, name="orgs")
+orgs.command()(quotas.quota)
 
 
 class Role(StrEnum):
@@ -40,13 +42,14 @@ def list_keys(org: Org = None, as_json: Json = False) -> None:
         show_json(found)
         return
     show_table(
-        ("ID", "NAME", "ROLE", "MODEL", "CREATED", "REVOKED"),
+        ("ID", "NAME", "ROLE", "MODEL", "RATE", "CREATED", "REVOKED"),
         (
             (
                 k.id,
                 k.name,
                 k.role,
                 k.model,
+                k.rate,
                 k.created_at.date(),
                 k.revoked_at and k.revoked_at.date(),
             )
@@ -62,13 +65,19 @@ def create_key(
     name: Annotated[str | None, typer.Option(help="What the key is for.")] = None,
     role: Annotated[Role | None, typer.Option(help="[default: deploy]")] = None,
     model: Annotated[str | None, typer.Option(help="Let it call this model, and no more.")] = None,
+    rate: Annotated[
+        str | None,
+        typer.Option(metavar="N/s|N/min|N/h", help="Limit its requests."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Make a key, and show its secret this once."""
     from luminal.client import Client
 
     with Client() as client:
-        key = client.create_key(org=org, name=name, role=role.value if role else None, model=model)
+        key = client.create_key(
+            org=org, name=name, role=role.value if role else None, model=model, rate=rate
+        )
     say(f"Made {key.id} for {key.org}, with the role {key.role}. It cannot be shown again.")
     if as_json:
         show_json(key)

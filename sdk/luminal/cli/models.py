@@ -62,6 +62,9 @@ def deploy(
     replace: Annotated[
         bool, typer.Option("--replace", help="Allow another task or signature under this name.")
     ] = False,
+    promote: Annotated[
+        bool, typer.Option(help="Whether it takes the name, or waits for `luminal promote`.")
+    ] = True,
     as_json: Json = False,
 ) -> None:
     """Upload a model, compile it, verify it and go live.
@@ -84,6 +87,7 @@ def deploy(
                 weights=weights,
                 max_context=max_context,
                 replace=replace,
+                promote=promote,
                 wait=wait.value,
                 progress=lambda step: report(step.stage, step.fraction, step.detail),
             )
@@ -104,9 +108,17 @@ def models(as_json: Json = False) -> None:
         show_json(found)
         return
     show_table(
-        ("NAME", "VERSION", "TASK", "DEVICE", "STATE", "URL"),
+        ("NAME", "VERSION", "TRAFFIC", "TASK", "DEVICE", "STATE", "URL"),
         (
-            (m.name, m.version, m.graph.task, ",".join(b.device for b in m.builds), m.state, m.url)
+            (
+                m.name,
+                m.version,
+                f"{m.percent}%",
+                m.graph.task,
+                ",".join(b.device for b in m.builds),
+                m.state,
+                m.url,
+            )
             for m in found
         ),
         empty="No models yet. Deploy one: luminal deploy SOURCE",

@@ -31,6 +31,7 @@ def show_deployment(deployment: Deployment) -> None:
     graph = deployment.graph
     facts: list[tuple[str, object]] = [
         ("URL", deployment.url),
+        ("Traffic", _traffic(deployment)),
         ("Signature", None if deployment.allotment else graph.signature),
         ("Not batched", graph.not_batched_because),
         ("Error", deployment.error),
@@ -43,6 +44,17 @@ def show_deployment(deployment: Deployment) -> None:
     show_table((), ((f"  {label}", fact) for label, fact in facts if fact))
     if deployment.state != "failed":
         show(f'\nTry it:\n\n  eval "$(luminal env)"\n  {_sample_call(deployment)}')
+
+
+def _traffic(deployment: Deployment) -> str | None:
+    name, canary = deployment.name, deployment.canary
+    if deployment.live:
+        return f"all but {canary.percent}%, for {name}@{canary.version}" if canary else None
+    if deployment.percent:
+        return f"{deployment.percent}%, as a canary"
+    if deployment.state in ("optimizing", "ready"):
+        return f"none; give it some with `luminal promote {name}@{deployment.version}`"
+    return None
 
 
 def _facts(build: Build) -> dict[str, object]:
@@ -85,8 +97,9 @@ def _token_prices(quote: TokenQuote) -> dict[str, str]:
 
 
 def _sample_call(deployment: Deployment) -> str:
+    model = deployment.name if deployment.live else deployment.reference
     if texts := _SAMPLE_TEXTS.get(deployment.url.rpartition("/")[2]):
-        return _curl(deployment.url, {"model": deployment.name, **texts})
+        return _curl(deployment.url, {"model": model, **texts})
     sizes = deployment.quote.sizes if isinstance(deployment.quote, Quote) else {}
     specs = deployment.graph.signature.inputs
     shapes = [[sizes.get(n, 1) if isinstance(n, str) else n for n in s.shape] for s in specs]
@@ -96,7 +109,7 @@ def _sample_call(deployment: Deployment) -> str:
         f"{json.dumps(spec.name)}: np.zeros({shape}, {json.dumps(spec.dtype)})"
         for spec, shape in zip(specs, shapes, strict=True)
     )
-    call = f"lm.Client().infer({json.dumps(deployment.name)}, {{{arrays}}})"
+    call = f"lm.Client().infer({json.dumps(model)}, {{{arrays}}})"
     return f"python -c {shlex.quote(f'import luminal as lm, numpy as np; print({call})')}"
 
 

@@ -148,6 +148,7 @@ class NewDeployment(Order):
     )
     max_context: MaxContext = None
     replace: bool = False
+    promote: bool = Field(True, description="Whether it takes the name once it is compiled.")
 
 
 class Progress(Record):
@@ -197,6 +198,11 @@ class Build(Record):
     quote: Quote | TokenQuote | None
 
 
+class Canary(Record):
+    version: int
+    percent: int
+
+
 class Deployment(Build):
     """One version of a named model. Its state and its budget are the least of all its devices'.
 
@@ -208,6 +214,10 @@ class Deployment(Build):
     url: str
     precision: Precision
     live: bool = Field(description="Whether the bare name reaches this version.")
+    percent: int = Field(description="Its share of the requests to the bare name.")
+    canary: Canary | None = Field(
+        description="The version that gets a share of the name's requests."
+    )
     builds: list[Build] = Field(description="One for each device, in order of preference.")
     pinned: bool = Field(
         description="Whether it was asked for as NAME:DEVICE, and so has no other."
@@ -308,6 +318,13 @@ class Pool(Record):
     queued_requests: int = Field(description="Of the caller's organisation.")
 
 
+class Quarantined(Record):
+    model: str = Field(description="NAME@VERSION.")
+    device: str
+    reason: str
+    until: datetime
+
+
 class Status(Record):
     url: str
     version: str
@@ -317,3 +334,4 @@ class Status(Record):
     pools: list[Pool] = Field(description="One for each device that a deploy may name.")
     default_device: str
     warnings: list[str] = Field(description="Why GPUs are not in use.")
+    quarantined: list[Quarantined] = Field([], description="Of the caller's models.")

@@ -14,6 +14,7 @@ def upgrade() -> None:
     _create_gateways()
     _create_deployments()
     _create_releases()
+    _create_quarantines()
     _create_pieces()
     _create_inference_jobs()
     _create_ledger()
@@ -77,6 +78,7 @@ def _create_deployments() -> None:
         sa.Column("live_version", sa.Integer),
         sa.Column("canary_version", sa.Integer),
         _required("canary_percent", sa.Integer),
+        _required("warm_copies", sa.Integer),
         _required("created_at", sa.DateTime),
         sa.UniqueConstraint("org_id", "name"),
     )
@@ -133,7 +135,7 @@ def _create_releases() -> None:
         _required("number", sa.Integer, primary_key=True),
         _required("cause", sa.Text),
         _required("version", sa.Integer),
-        _required("percent", sa.Integer),
+        sa.Column("canary_percent", sa.Integer),
         _required("artifacts", sa.JSON),
         _required("created_at", sa.DateTime),
     )
@@ -157,6 +159,16 @@ def _create_releases() -> None:
         _required("id", sa.Text, primary_key=True),
         _required("org_id", sa.Integer, sa.ForeignKey("orgs.id")),
         _required("sweep", sa.Boolean),
+        _required("until", sa.DateTime),
+    )
+
+
+def _create_quarantines() -> None:
+    op.create_table(
+        "quarantines",
+        _required("org_id", sa.Integer, sa.ForeignKey("orgs.id"), primary_key=True),
+        _required("artifact", sa.Text, primary_key=True),
+        _required("reason", sa.Text),
         _required("until", sa.DateTime),
     )
 
