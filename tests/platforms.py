@@ -24,12 +24,7 @@ class Platform:
     def __init__(self, home: Path, **settings: object) -> None:
         self.home = home
         settings = {"gpus": "none"} | settings
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("LUMINAL_")}
-        self.environment = inherited | {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "LUMINAL_HOME": str(home),
-            **{f"LUMINAL_{name.upper()}": str(value) for name, value in settings.items()},
-        }
+        self.environment = environment_with(home, **settings)
 
     @contextmanager
     def running(self) -> Iterator["Platform"]:
@@ -65,9 +60,9 @@ class Platform:
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
-    def client(self, key: str | None = None, kind: type = lm.Client):
+    def client(self, key: str | None = None, kind: type = lm.Client, **options):
         login = self.login
-        return kind(login.url, key or login.api_key, ca_bundle=login.ca_bundle)
+        return kind(login.url, key or login.api_key, ca_bundle=login.ca_bundle, **options)
 
     def http(self, key: str | None = None) -> httpx.Client:
         login = self.login
@@ -81,13 +76,26 @@ class Platform:
         )
 
     def processes(self) -> list[psutil.Process]:
-        """All that this home started, by their environment and not by the platform's records."""
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get("LUMINAL_HOME") == str(self.home):
-                    found.append(process)
-        return found
+        return processes_of(self.home)
+
+
+def environment_with(home: Path, **settings: object) -> dict[str, str]:
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("LUMINAL_")}
+    return inherited | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "LUMINAL_HOME": str(home),
+        **{f"LUMINAL_{name.upper()}": str(value) for name, value in settings.items()},
+    }
+
+
+def processes_of(home: Path) -> list[psutil.Process]:
+    """All that this home started, by their environment and not by the platform's records."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("LUMINAL_HOME") == str(home):
+                found.append(process)
+    return found
 
 
 def eventually(condition: Callable[[], object], seconds: float = 180):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Text, cast, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Text, cast, func, select, tuple_
 
 from luminal.client.records import Grouping, Receipt, Totals, UsageGroup
 from luminal_infra.database import Database
@@ -18,6 +18,7 @@ _GROUPINGS: dict[Grouping, ColumnElement[Any]] = {
     "device": receipts.c.device,
     "day": cast(func.date(receipts.c.created_at), Text),
 }
+_FREE_REPEATS = timedelta(hours=24)
 _FAILED = receipts.c.status == "failed"
 _TOTALS = (
     func.count().filter(~_FAILED).label("requests"),
@@ -67,9 +68,26 @@ class Ledger:
 
     def append(self, entries: Sequence[tuple[int, Receipt]]) -> None:
         """Commit receipts, each with its organisation. An id that is there stays as it is."""
+        with self._database.write(serial=False) as connection:
+            self.append_within(connection, entries)
+
+    def append_within(self, connection: Connection, entries: Sequence[tuple[int, Receipt]]) -> None:
+        """As part of another transaction, so that a charge stands or falls with what it is for."""
         rows = [{"org_id": org_id, **vars(receipt)} for org_id, receipt in entries]
-        with self._database.write() as connection:
-            connection.execute(self._insert, rows)
+        connection.execute(self._insert, rows)
+
+    def repeatable_id(self, fingerprint: str, moment: datetime) -> str:
+        """The same id for all repeats until a day after the one that was charged, then the next.
+
+        They are counted rather than dated, so that no midnight can fall between two repeats.
+        """
+        stem, column = f"req_{fingerprint[:28]}", receipts.c
+        rounds = column.id.between(f"{stem}0000", f"{stem}ffff") & column.id.like(f"{stem}____")
+        query = select(column.id, column.created_at).where(rounds).order_by(column.id.desc())
+        with self._database.read() as connection:
+            last = connection.execute(query.limit(1)).first()
+        number = int(last.id[-4:], 16) + (moment - last.created_at >= _FREE_REPEATS) if last else 0
+        return f"{stem}{number:04x}"
 
     def receipt(self, scope: Scope, request_id: str) -> Receipt:
         """The request's own, or failing that its latest attempt's."""

@@ -43,7 +43,7 @@ class Ticket:
         """A caller who hangs up, or whose own model fails, pays for what ran until then."""
         return self._receipt(
             status="failed" if error else "cancelled" if cancelled else "ok",
-            error=error and _storable(error),
+            error=error and storable(error),
             input_tokens=spent.prompt_tokens,
             cached_tokens=spent.cached_tokens,
             output_tokens=spent.completion_tokens,
@@ -61,7 +61,7 @@ class Ticket:
 
     def failed(self, error: str) -> Receipt:
         """A request that got no answer costs nothing, whatever ran for it."""
-        return self._receipt(status="failed", error=_storable(error))
+        return self._receipt(status="failed", error=storable(error))
 
     def _receipt(self, **outcome: object) -> Receipt:
         known = {
@@ -78,6 +78,6 @@ class Ticket:
         return Receipt.model_validate(known | outcome)
 
 
-def _storable(error: str) -> str:
+def storable(error: str) -> str:
     """The text may quote the caller: keep it short, and fit for any database."""
     return "".join(c if c.isprintable() else "?" for c in error[:500])

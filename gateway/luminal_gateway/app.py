@@ -15,9 +15,14 @@ from luminal_gateway.routes import (
     deployments,
     generation,
     health,
+    jobs,
     openai,
+    quotas,
+    releases,
     scores,
     tensors,
+    uploads,
+    warming,
 )
 from luminal_gateway.services import Services
 
@@ -31,7 +36,21 @@ def create_app(services: Services) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.services = services
-    for routes in (generation, openai, scores, tensors, deployments, billing, accounts, health):
+    for routes in (
+        generation,
+        openai,
+        scores,
+        tensors,
+        jobs,
+        uploads,
+        deployments,
+        releases,
+        warming,
+        quotas,
+        billing,
+        accounts,
+        health,
+    ):
         app.include_router(routes.router)
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)

@@ -1,4 +1,4 @@
-"""What every request passes through: an id, authentication, a size limit, a last resort."""
+"""What every request passes through: an id, authentication, limits, a last resort."""
 
 import logging
 import secrets
@@ -9,13 +9,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from luminal.client.pieces import PIECE_BYTES
 from luminal_gateway.errors import error_response
+from luminal_gateway.jobs.runner import Attempt
+from luminal_gateway.rates import Buckets
 from luminal_gateway.services import Services
 from luminal_infra import metrics
 from luminal_infra.errors import AuthenticationError
 
 # A route that is not listed here needs a key, so none can be left open by forgetting a check.
 _PUBLIC = frozenset({"/health", "/ready", "/openapi.json", "/v2/health/live", "/v2/health/ready"})
+_RATED = ("/v1/", "/v2/models/", "/api/jobs/")
 _NO_TIMING = b"queue;dur=0, load;dur=0, exec;dur=0"
 _log = logging.getLogger(__name__)
 
@@ -29,10 +33,12 @@ class Doorway:
     def __init__(self, app: ASGIApp, services: Services) -> None:
         self._app = app
         self._services = services
+        self._buckets = Buckets()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, state = scope["path"], scope.setdefault("state", {})
         state["request_id"] = new_request_id()
+        attempt: Attempt | None = state.get("attempt")
         started = False
 
         async def stamp(message: Message) -> None:
@@ -45,23 +51,35 @@ class Doorway:
             await send(message)
 
         try:
-            if path not in _PUBLIC:
+            if attempt:  # A job was let in when it was submitted.
+                state["caller"] = attempt.caller
+            elif path not in _PUBLIC:
                 headers = Headers(scope=scope)
-                state["caller"] = await self._services.caller_with(_bearer(headers))
-                settings = self._services.settings
-                uploading = path == "/api/graphs"
-                limit = settings.max_graph_bytes if uploading else settings.max_request_bytes
-                receive = _limited(receive, int(headers.get("Content-Length", 0)), limit)
+                caller = state["caller"] = await self._services.caller_with(_bearer(headers))
+                rate = caller.rate or self._services.default_rate
+                if rate and scope["method"] == "POST" and path.startswith(_RATED):
+                    self._buckets.take(caller.key_id, rate, self._services.membership.count)
+                declared = int(headers.get("Content-Length", 0))
+                receive = _limited(receive, declared, self._limit(path))
             await self._app(scope, receive, stamp)
         except ClientDisconnect:
             pass
         except Exception as error:
+            if attempt:
+                attempt.error = error
             response = error_response(error, path)
             if response.status_code == 500:
                 _log.exception("Request %s failed", state["request_id"])
             if started:
                 raise
             await response(scope, receive, stamp)
+
+    def _limit(self, path: str) -> int:
+        if path == "/api/graphs":
+            return self._services.settings.max_graph_bytes
+        if path.startswith("/api/uploads"):
+            return PIECE_BYTES
+        return self._services.settings.max_request_bytes
 
 
 def _stamps(scope: Scope) -> list[tuple[bytes, bytes]]:

@@ -1,6 +1,7 @@
 """How a failure looks over HTTP."""
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,7 +37,6 @@ _CODES = {
 }
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
-    429: {"Retry-After": "1"},
     503: {"Retry-After": "1"},
 }
 
@@ -79,6 +79,8 @@ def error_response(error: Exception, path: str) -> Response:
         detail["message"] += f": {path}. See /openapi.json for the routes."
     body = json.dumps({"error": detail["message"] if path.startswith("/v2") else detail})
     headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
+    if isinstance(error, errors.OverloadedError):
+        headers = {"Retry-After": str(math.ceil(error.retry_after))}
     return Response(body, status, headers, "application/json")
 
 

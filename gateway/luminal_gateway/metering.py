@@ -16,6 +16,7 @@ from luminal_billing.receipts import Ticket
 from luminal_billing.shares import Share, Spent
 from luminal_executors import generation
 from luminal_gateway.accounts import Caller
+from luminal_gateway.deadlines import patience_of
 from luminal_gateway.errors import explain
 from luminal_gateway.services import Services
 from luminal_infra import metrics
@@ -33,13 +34,14 @@ class Meter:
     request_id: str
     """The id of the receipt, if the request is answered."""
     receive: Receive
+    patience: float | None
     shares: list[Share] = field(default_factory=list)
     input_tokens: int | None = None
     spent: Spent | None = None
 
     async def run(self, *parts: Mapping[str, Array]) -> Sequence[Mapping[str, Array]]:
         async with _while_connected(self.receive):
-            answers = await self.scheduler.run(self.model, parts)
+            answers = await self.scheduler.run(self.model, parts, self.patience)
         self.shares += (answer.share for answer in answers)
         return [answer.outputs for answer in answers]
 
@@ -51,7 +53,7 @@ class Meter:
         live: bool,
     ) -> Spent:
         """`take` gets all that is new: after each step if `live`, and otherwise at the end."""
-        stream = self.scheduler.generate(self.model, requests, live=live)
+        stream = self.scheduler.generate(self.model, requests, live=live, patience=self.patience)
         try:
             async with _while_connected(self.receive):
                 async for deltas in stream:
@@ -80,9 +82,12 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
         artifact=model.runnable.artifact,
         price=await services.price_of(model.build.device),
     )
-    key = request.headers.get("Idempotency-Key")
-    answer_id = _repeatable_id(caller, key, request.scope["path"], body) if key else ticket.id
-    meter = Meter(services.scheduler, model, answer_id, request.receive)
+    answer_id = ticket.id
+    if key := request.headers.get("Idempotency-Key"):
+        same = fingerprint(caller, key, request.scope["path"], body)
+        answer_id = await asyncio.to_thread(services.ledger.repeatable_id, same, ticket.created_at)
+    patience = patience_of(request, services.settings.queue_timeout_seconds)
+    meter = Meter(services.scheduler, model, answer_id, request.receive, patience)
     try:
         yield meter
     except Exception as error:
@@ -95,14 +100,15 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
         else:
             receipt = ticket.failed(explain(error)[1])
         with suppress(UnavailableError):  # The caller needs the first fault, not the ledger's.
-            await _record(services, caller, receipt)
+            await _record(request, services, caller, receipt)
+        await services.scheduler.lifecycle.note_failure(version, model.build, error)
         raise
     ticket = replace(ticket, id=answer_id)
     if meter.spent:
         receipt = ticket.generated(meter.spent)
     else:
         receipt = ticket.answered(meter.shares, meter.input_tokens)
-    await _record(services, caller, receipt)
+    await _record(request, services, caller, receipt)
     phases = {"queue": receipt.queue_ns, "load": receipt.load_ns, "exec": receipt.execution_ns}
     for phase, ns in phases.items():
         metrics.request_seconds.labels(receipt.device, phase).observe(ns / 1e9)
@@ -130,16 +136,16 @@ async def _while_connected(receive: Receive) -> AsyncIterator[None]:
         raise AbandonedError("The caller hung up before the answer was ready.") from None
 
 
-async def _record(services: Services, caller: Caller, receipt: Receipt) -> None:
+async def _record(request: Request, services: Services, caller: Caller, receipt: Receipt) -> None:
+    if attempt := request.scope["state"].get("attempt"):
+        attempt.receipt = receipt  # A job is charged in the commit that publishes its result.
+        return
     await services.ledger_writer.write(caller.org_id, receipt)
     metrics.requests.labels(caller.org, receipt.model, receipt.status).inc()
 
 
-def _repeatable_id(caller: Caller, key: str, path: str, body: bytes) -> str:
-    """A repeat gets the first one's id, which the ledger takes only once.
-
-    The request is part of the id, or one key would make all later requests free.
-    """
+def fingerprint(caller: Caller, key: str, path: str, body: bytes) -> str:
+    """What makes a repeat. The request is part of it, or one key would make all later ones free."""
     digest = hashlib.sha256(repr((caller.key_id, key, path)).encode())
     digest.update(body)
-    return f"req_{digest.hexdigest()[:32]}"
+    return digest.hexdigest()

@@ -11,7 +11,7 @@ from luminal_billing.ledger import Ledger
 from luminal_billing.prices import PriceList
 from luminal_billing.writer import LedgerWriter
 from luminal_gateway.accounts import Accounts, Caller
-from luminal_gateway.chores import sweep_when_leading
+from luminal_gateway.chores import each_minute
 from luminal_gateway.jobs.book import JobBook
 from luminal_gateway.jobs.runner import JobRunner
 from luminal_gateway.prompts.pool import Prompters
@@ -45,11 +45,12 @@ class Services:
         self.price_of = CachedLookup[str, Price](lambda device: self.prices.current()[device])
 
     async def work(self, app: ASGIApp) -> None:
-        """Run jobs, and remove those and the uploads that have expired, until cancelled."""
+        """Run jobs, and remove what has expired, until cancelled."""
         sweeps = self.jobs.sweep, self.scheduler.graphs.pieces.sweep
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.job_runner.work(app))
-            tasks.create_task(sweep_when_leading(self.membership, *sweeps))
+            tasks.create_task(each_minute(*sweeps, when=lambda: self.membership.leads))
+            tasks.create_task(each_minute(self.scheduler.storage.prune_cache))
 
     async def model(self, caller: Caller, reference: str, request: Request) -> Model:
         """A model to run."""

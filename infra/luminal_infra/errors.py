@@ -54,15 +54,11 @@ class TooLargeError(ServiceError):
 
 
 class OverloadedError(ServiceError):
-    """The organisation's queue is full."""
+    """The organisation's queue is full, or the key has used up its rate."""
 
-
-class RateLimitError(OverloadedError):
-    """The API key has used up its rate."""
-
-    def __init__(self, message: str, retry_seconds: float) -> None:
+    def __init__(self, message: str, *, retry_after: float = 1) -> None:
         super().__init__(message)
-        self.retry_seconds = retry_seconds
+        self.retry_after = retry_after
 
 
 class AbandonedError(ServiceError):

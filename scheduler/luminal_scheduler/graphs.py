@@ -1,15 +1,16 @@
 """Uploaded graphs: checked whole, stored, and kept parsed for the request path."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, update
 
 from luminal import lmg
 from luminal.bundle import TOKENIZER, Bundle, ChatTask
+from luminal.client.pieces import Piece
 from luminal.client.records import Allotment, StoredGraph
 from luminal.errors import FormatError, UnsupportedError
 from luminal.ir import dims, independence, signature
@@ -18,8 +19,11 @@ from luminal_executors import BadInputError
 from luminal_executors.generation import Limits, Vocabulary
 from luminal_infra.database import Database
 from luminal_infra.errors import NotFoundError
-from luminal_infra.schema import graphs
-from luminal_scheduler.storage import Storage
+from luminal_infra.schema import graphs, now
+from luminal_scheduler import holds
+from luminal_scheduler.pieces import Pieces
+from luminal_scheduler.quotas import Quotas
+from luminal_scheduler.storage import GRAPH_FILE, Storage
 
 _PARSED_GRAPHS = 256
 
@@ -70,17 +74,21 @@ class Graphs:
     def __init__(self, database: Database, storage: Storage) -> None:
         self._database = database
         self._storage = storage
+        self._quotas = Quotas(database, storage.settings)
+        self.pieces = Pieces(database, storage)
         self.served = lru_cache(_PARSED_GRAPHS)(self._read)
 
-    def add(self, org_id: int, graph_id: str, file: Path, graph: ServedGraph) -> StoredGraph:
-        """The file is stored before its row, so that no row names a missing file."""
-        if isinstance(graph.bundle.task, ChatTask):
-            try:
-                tokenizer = Vocabulary(graph.bundle.assets[TOKENIZER]).tokenizer
-            except BadInputError as fault:
-                raise FormatError(str(fault)) from None
-            self._storage.put_tokenizer(org_id, graph_id, tokenizer)
-        self._storage.put_graph(org_id, graph_id, file)
+    def add(
+        self,
+        org_id: int,
+        graph_id: str,
+        file: Path,
+        graph: ServedGraph,
+        pieces: Sequence[Piece] = (),
+    ) -> StoredGraph:
+        """The file is stored before its row. Give its `pieces` if it came as those."""
+        tokenizer = _tokenizer(graph.bundle)
+        pieces = pieces or self.pieces.put_all(org_id, file)
         statement = self._database.insert_if_absent(graphs).values(
             org_id=org_id,
             id=graph_id,
@@ -90,13 +98,49 @@ class Graphs:
             signature=signature.describe(graph.bundle.main),
             not_batched_because=graph.not_batched_because,
         )
+        with holds.storing(self._database, org_id):
+            if tokenizer:
+                self._storage.put_tokenizer(org_id, graph_id, tokenizer)
+            self._storage.put_graph(org_id, graph_id, [piece.id for piece in pieces], file)
+            with self._database.write() as connection:
+                connection.execute(statement)
+                self.pieces.bind(connection, org_id, graph_id, pieces)
+                return _renew(connection, org_id, graph_id)
+
+    def add_samples(self, org_id: int, samples_id: str, file: Path) -> None:
+        nbytes = self._storage.nbytes(org_id) + file.stat().st_size
+        with self._database.read() as connection:
+            self._quotas.check_stored_bytes(connection, org_id, nbytes)
+        with holds.storing(self._database, org_id):
+            self._storage.put_samples(org_id, samples_id, file)
+
+    def renew(self, org_id: int, graph_id: str) -> StoredGraph:
+        """For a caller who will skip its upload: the graph is not garbage for a while."""
         with self._database.write() as connection:
-            connection.execute(statement)
-            return find_graph(connection, org_id, graph_id)
+            return _renew(connection, org_id, graph_id)
 
     def get(self, org_id: int, graph_id: str) -> StoredGraph:
         with self._database.read() as connection:
             return find_graph(connection, org_id, graph_id)
 
     def _read(self, org_id: int, graph_id: str) -> ServedGraph:
-        return read_servable(self._storage.graph_file(org_id, graph_id))
+        entry = self._storage.graph(org_id, graph_id)
+        entry.keep_for(graph := read_servable(entry.folder / GRAPH_FILE))
+        return graph
+
+
+def _tokenizer(bundle: Bundle) -> bytes | None:
+    """What an executor needs of a chat model."""
+    if not isinstance(bundle.task, ChatTask):
+        return None
+    try:
+        return Vocabulary(bundle.assets[TOKENIZER]).tokenizer
+    except BadInputError as fault:
+        raise FormatError(str(fault)) from None
+
+
+def _renew(connection: Connection, org_id: int, graph_id: str) -> StoredGraph:
+    found = find_graph(connection, org_id, graph_id)
+    this = (graphs.c.org_id == org_id) & (graphs.c.id == graph_id)
+    connection.execute(update(graphs).where(this).values(used_at=now()))
+    return found

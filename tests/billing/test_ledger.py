@@ -115,3 +115,13 @@ def test_a_receipt_that_cannot_be_written_fails_its_request_only(ledger, receipt
 
     asyncio.run(work())
     assert [found.id for found in ledger.receipts(Scope(ORG), 9)] == ["good"]
+
+
+def test_a_repeat_is_free_for_a_day_after_each_charge(ledger, receipt):
+    ids = []
+    for hours in (0, 1, 23.9, 24, 47, 100):
+        moment = MARCH + timedelta(hours=23 + hours)
+        ids.append(ledger.repeatable_id("ab" * 32, moment))
+        attempt = receipt(f"{ids[-1]}-{len(ids)}", at=moment, cancelled=True)
+        ledger.append([(ORG, attempt), (ORG, receipt(ids[-1], at=moment))])
+    assert [ids.index(each) for each in ids] == [0, 0, 0, 3, 3, 5]

@@ -21,8 +21,10 @@ PATIENCE = httpx.Timeout(60, read=0.5)
 
 
 @pytest.fixture
-def while_busy(platform, key, lookup):
+def while_busy(platform, operator, key, lookup):
     """Makes calls queue behind one that waits for the device, and gives each outcome."""
+
+    operator.warm("lookup")  # Or the first two would wait for its load, and go as one batch.
 
     async def until(condition):
         async with asyncio.timeout(60):
@@ -30,7 +32,7 @@ def while_busy(platform, key, lookup):
                 await asyncio.sleep(0.02)
 
     async def work(calls, meanwhile):
-        async with platform.client(key, lm.AsyncClient) as client:
+        async with platform.client(key, lm.AsyncClient, max_retries=0) as client:
 
             async def all_but_one_are_queued():
                 queued = (await client.status()).pools[0].queued_requests

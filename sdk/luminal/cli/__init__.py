@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from luminal.cli import accounts, billing, chat, graphs, models, platform
+from luminal.cli import accounts, billing, chat, graphs, jobs, models, platform, releases, warming
 from luminal.errors import LuminalError
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (platform, graphs, models, chat, billing, accounts):
+for commands in (platform, graphs, models, releases, warming, chat, jobs, billing, accounts):
     app.add_typer(commands.app)
 
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Coroutine
+from contextlib import closing
 from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar
 
 import httpx
 
-from luminal.client import chatting, deploying, operations
+from luminal.client import chatting, deploying, operations, quotas, releasing, warming
+from luminal.client import jobs as later
 from luminal.client.endpoints import AsyncEndpoint, Endpoint
 from luminal.client.login import Login, LoginError, find_login
 from luminal.client.records import Deployment
-from luminal.client.steps import Call, Step, Steps, UnreachableError
+from luminal.client.steps import Call, Step, Steps, UnreachableError, patiently
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,7 +27,7 @@ Pending: TypeAlias = Coroutine[Any, Any, T]
 def _method(operation: Callable[P, Steps[T]]) -> Callable[Concatenate[Client, P], T]:
     @wraps(operation, assigned=("__name__", "__doc__"))
     def method(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with closing(operation(*args, **kwargs)) as steps:
+        with closing(patiently(operation(*args, **kwargs), self._retries)) as steps:
             result = None
             try:
                 while True:
@@ -43,7 +44,7 @@ def _async_method(
 ) -> Callable[Concatenate[AsyncClient, P], Pending[T]]:
     @wraps(operation, assigned=("__name__", "__doc__"))
     async def method(self: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with closing(operation(*args, **kwargs)) as steps:
+        with closing(patiently(operation(*args, **kwargs), self._retries)) as steps:
             result = None
             try:
                 while True:
@@ -89,7 +90,10 @@ def _with_self(method: T) -> T:
 
 
 class Client:
-    """A connection to a platform. Arguments override `LUMINAL_*` and the saved login."""
+    """A connection to a platform. Arguments override `LUMINAL_*` and the saved login.
+
+    A call that gets a 429 is sent again after its `Retry-After`, up to `max_retries` times.
+    """
 
     def __init__(
         self,
@@ -98,7 +102,9 @@ class Client:
         *,
         ca_bundle: str | Path | None = None,
         timeout: float = 600,
+        max_retries: int = 2,
     ) -> None:
+        self._retries = max_retries
         self.login = find_login(url, api_key, ca_bundle)
         self._http = httpx.Client(**_http_options(self.login, timeout))
 
@@ -106,11 +112,22 @@ class Client:
     model = _endpoint(operations.deployment)
     models = _method(operations.models)
     explain = _method(operations.explain)
+    promote = _endpoint(releasing.promote)
+    rollback = _endpoint(releasing.rollback)
+    history = _method(releasing.history)
+    logs = _method(releasing.logs)
+    delete = _method(releasing.delete)
     infer = _method(operations.infer)
     chat = _method(chatting.chat)
     embed = _method(operations.embed)
     classify = _method(operations.classify)
     rerank = _method(operations.rerank)
+    submit = _method(later.submit)
+    submit_infer = _method(later.submit_infer)
+    job = _method(later.job)
+    jobs = _method(later.jobs)
+    job_result = _method(later.job_result)
+    cancel_job = _method(later.cancel_job)
     status = _method(operations.status)
     receipt = _method(operations.receipt)
     requests = _method(operations.requests)
@@ -122,6 +139,9 @@ class Client:
     revoke_key = _method(operations.revoke_key)
     orgs = _method(operations.orgs)
     create_org = _method(operations.create_org)
+    warm = _method(warming.warm)
+    quota = _method(quotas.quota)
+    set_quota = _method(quotas.set_quota)
 
     def close(self) -> None:
         self._http.close()
@@ -135,14 +155,16 @@ class Client:
     def _perform(self, step: Step) -> Any:
         if not isinstance(step, Call):
             return step()
-        with _reaching(self.login):
-            with self._http.stream(**_request_options(step), content=step.content) as response:
+        try:
+            with self._http.stream(**_request_options(step)) as response:
                 if step.each_line and response.is_success:
                     for line in response.iter_lines():
                         step.each_line(line)
                 else:
                     response.read()
-            return response
+        except httpx.TransportError as error:
+            return _unreachable(self.login, error)
+        return response
 
 
 class AsyncClient:
@@ -155,7 +177,9 @@ class AsyncClient:
         *,
         ca_bundle: str | Path | None = None,
         timeout: float = 600,
+        max_retries: int = 2,
     ) -> None:
+        self._retries = max_retries
         self.login = find_login(url, api_key, ca_bundle)
         self._http = httpx.AsyncClient(**_http_options(self.login, timeout))
 
@@ -163,11 +187,22 @@ class AsyncClient:
     model = _async_endpoint(operations.deployment)
     models = _async_method(operations.models)
     explain = _async_method(operations.explain)
+    promote = _async_endpoint(releasing.promote)
+    rollback = _async_endpoint(releasing.rollback)
+    history = _async_method(releasing.history)
+    logs = _async_method(releasing.logs)
+    delete = _async_method(releasing.delete)
     infer = _async_method(operations.infer)
     chat = _async_method(chatting.chat)
     embed = _async_method(operations.embed)
     classify = _async_method(operations.classify)
     rerank = _async_method(operations.rerank)
+    submit = _async_method(later.submit)
+    submit_infer = _async_method(later.submit_infer)
+    job = _async_method(later.job)
+    jobs = _async_method(later.jobs)
+    job_result = _async_method(later.job_result)
+    cancel_job = _async_method(later.cancel_job)
     status = _async_method(operations.status)
     receipt = _async_method(operations.receipt)
     requests = _async_method(operations.requests)
@@ -179,6 +214,9 @@ class AsyncClient:
     revoke_key = _async_method(operations.revoke_key)
     orgs = _async_method(operations.orgs)
     create_org = _async_method(operations.create_org)
+    warm = _async_method(warming.warm)
+    quota = _async_method(quotas.quota)
+    set_quota = _async_method(quotas.set_quota)
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -192,17 +230,16 @@ class AsyncClient:
     async def _perform(self, step: Step) -> Any:
         if not isinstance(step, Call):
             return await asyncio.to_thread(step)
-        content = (
-            _off_the_loop(step.content) if isinstance(step.content, Iterator) else step.content
-        )
-        with _reaching(self.login):
-            async with self._http.stream(**_request_options(step), content=content) as response:
+        try:
+            async with self._http.stream(**_request_options(step)) as response:
                 if step.each_line and response.is_success:
                     async for line in response.aiter_lines():
                         step.each_line(line)
                 else:
                     await response.aread()
-            return response
+        except httpx.TransportError as error:
+            return _unreachable(self.login, error)
+        return response
 
 
 def _http_options(login: Login, timeout: float) -> dict[str, Any]:
@@ -221,23 +258,17 @@ def _http_options(login: Login, timeout: float) -> dict[str, Any]:
 
 
 def _request_options(call: Call) -> dict[str, Any]:
-    return {"method": call.method, "url": call.path, "params": call.params, "headers": call.headers}
+    target = {"method": call.method, "url": call.path, "params": call.params}
+    return {**target, "headers": call.headers, "content": call.content}
 
 
-async def _off_the_loop(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
-    while chunk := await asyncio.to_thread(next, chunks, b""):
-        yield chunk
-
-
-@contextmanager
-def _reaching(login: Login) -> Iterator[None]:
-    try:
-        yield
-    except httpx.TransportError as error:
-        fix = (
-            "Trust its certificate with `luminal login URL --ca-bundle FILE`."
-            if "CERTIFICATE_VERIFY_FAILED" in str(error)
-            else "Start it with `luminal up`, or point at another with `luminal login URL`."
-        )
-        cause = str(error) or type(error).__name__
-        raise UnreachableError(f"No answer from {login.url} ({cause}). {fix}") from error
+def _unreachable(login: Login, error: httpx.TransportError) -> UnreachableError:
+    fix = (
+        "Trust its certificate with `luminal login URL --ca-bundle FILE`."
+        if "CERTIFICATE_VERIFY_FAILED" in str(error)
+        else "Start it with `luminal up`, or point at another with `luminal login URL`."
+    )
+    cause = str(error) or type(error).__name__
+    unreachable = UnreachableError(f"No answer from {login.url} ({cause}). {fix}")
+    unreachable.__cause__ = error
+    return unreachable

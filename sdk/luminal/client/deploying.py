@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
@@ -18,7 +17,8 @@ from luminal.client import operations
 from luminal.client import records as r
 from luminal.client.devices import check_offered, device_names
 from luminal.client.samples import write_samples
-from luminal.client.steps import ApiError, Call, Steps, blocking, fetch, parse, send
+from luminal.client.steps import Call, Steps, blocking, fetch, parse, send
+from luminal.client.uploading import Report, upload
 from luminal.errors import CompileError, FormatError, InputError
 
 if TYPE_CHECKING:
@@ -26,9 +26,7 @@ if TYPE_CHECKING:
     from luminal.bundle import Bundle
 
 Wait: TypeAlias = Literal["optimized", "live", "none"]
-Report: TypeAlias = Callable[[r.Progress], object]
 
-_CHUNK_BYTES = 2**20
 _POLL_SECONDS = {"compiling": 0.2, "optimizing": 1.0}
 
 
@@ -43,6 +41,7 @@ def deploy(
     weights: str | None = None,
     max_context: int | None = None,
     replace: bool = False,
+    promote: bool = True,
     wait: Wait = "optimized",
     progress: Report | None = None,
 ) -> Steps[r.Deployment]:
@@ -50,14 +49,15 @@ def deploy(
 
     `device` may name several, in order of preference. `samples` are real inputs, on which the
     precision "fast" judges its error. `max_context` is a chat model's longest prompt and reply
-    together, and so bounds its cache. `weights` is as for `luminal.load`.
+    together, and so bounds its cache. `weights` is as for `luminal.load`. Without `promote`, only
+    NAME@VERSION reaches the version.
     """
     if wait not in get_args(Wait):
         raise InputError(f"Cannot wait for {wait!r}; use one of {', '.join(get_args(Wait))}.")
     report = progress or (lambda _: None)
     options = {"device": device, "budget": budget, "precision": precision, "replace": replace}
     wanted = operations.order(
-        r.NewDeployment, name="", graph="", max_context=max_context, **options
+        r.NewDeployment, name="", graph="", max_context=max_context, promote=promote, **options
     )
     # A bad login or device should show before a long export and upload, not after.
     status = yield from operations.status()
@@ -65,7 +65,7 @@ def deploy(
     check_offered(device_names(wanted.device) or [status.default_device], offered, status.warnings)
     with tempfile.TemporaryDirectory(prefix="luminal-") as scratch:
         file = yield from _export(source, weights, wanted, Path(scratch), report)
-        graph = yield from _upload(file, report)
+        graph = yield from upload(file, report)
         samples_id = (yield from _upload_samples(samples, Path(scratch))) if samples else None
     name = _default_name(graph, source) if name is None else name
     wanted = wanted.model_copy(update={"name": name, "graph": graph.id, "samples": samples_id})
@@ -130,39 +130,11 @@ def _check_fit(bundle: Bundle, wanted: r.NewDeployment) -> Steps[object]:
     return fetch(object, "POST", "/api/fit", fit)
 
 
-def _upload(file: Path, report: Report) -> Steps[r.StoredGraph]:
-    digest = yield from blocking(partial(_sha256, file))
-    try:
-        return (yield from fetch(r.StoredGraph, "GET", f"/api/graphs/{digest}"))
-    except ApiError as error:
-        if error.status != 404:
-            raise
-    size = file.stat().st_size
-    report(r.Progress(stage="upload", fraction=0, detail=f"{size / 1e6:.1f} MB"))
-    headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
-    upload = Call("POST", "/api/graphs", headers=headers, content=_chunks(file, size, report))
-    return parse(r.StoredGraph, (yield from send(upload)))
-
-
 def _upload_samples(samples: Sequence[Mapping[str, ArrayLike]], scratch: Path) -> Steps[str]:
     file = scratch / "samples.safetensors"
     yield partial(write_samples, file, samples)
-    upload = Call("POST", "/api/samples", content=(yield from blocking(file.read_bytes)))
-    return parse(r.StoredSamples, (yield from send(upload))).id
-
-
-def _sha256(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def _chunks(file: Path, size: int, report: Report) -> Iterator[bytes]:
-    with file.open("rb") as stream:
-        while chunk := stream.read(_CHUNK_BYTES):
-            yield chunk
-            done = stream.tell()
-            detail = f"{done / 1e6:.0f} of {size / 1e6:.0f} MB"
-            report(r.Progress(stage="upload", fraction=done / size, detail=detail))
+    call = Call("POST", "/api/samples", content=(yield from blocking(file.read_bytes)))
+    return parse(r.StoredSamples, (yield from send(call))).id
 
 
 def _default_name(graph: r.StoredGraph, source: object) -> str:

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+import httpx
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
@@ -30,12 +31,21 @@ def infer(
     model: str, inputs: Mapping[str, ArrayLike], *, idempotency_key: str | None = None
 ) -> Steps[Outputs]:
     """Run `model` (NAME or NAME@VERSION) on arrays that have its dtypes, or on plain lists."""
+    call = yield from infer_call(model, inputs, idempotency_key)
+    return outputs_of((yield from send(call)))
+
+
+def infer_call(
+    model: str, inputs: Mapping[str, ArrayLike], idempotency_key: str | None
+) -> Steps[Call]:
     plain = any(map(tensors.is_plain, inputs.values()))
     specs = (yield from deployment(model)).graph.signature.inputs if plain else []
     body, length = tensors.encode_request(tensors.as_arrays(inputs, specs))
     headers = {tensors.HEADER_LENGTH: str(length), **_once(idempotency_key)}
-    path = f"/v2/models/{segment(model)}/infer"
-    response = yield from send(Call("POST", path, headers=headers, content=body))
+    return Call("POST", f"/v2/models/{segment(model)}/infer", headers=headers, content=body)
+
+
+def outputs_of(response: httpx.Response) -> Outputs:
     length = int(response.headers.get(tensors.HEADER_LENGTH, len(response.content)))
     outputs = Outputs(tensors.decode_response(response.content, length))
     outputs.request_id = response.headers["X-Request-Id"]
@@ -142,8 +152,10 @@ def create_key(
     name: str | None = None,
     role: r.Role | None = None,
     model: str | None = None,
+    rate: str | None = None,
 ) -> Steps[r.IssuedKey]:
-    key = order(r.NewKey, org=org, name=name, role=role, model=model)
+    """`rate` limits its inference requests: "10/s", "600/min" or "50/h"."""
+    key = order(r.NewKey, org=org, name=name, role=role, model=model, rate=rate)
     return fetch(r.IssuedKey, "POST", "/api/keys", key)
 
 
@@ -178,10 +190,13 @@ def _listed(texts: str | Sequence[str]) -> list[str]:
     return [texts] if isinstance(texts, str) else list(texts)
 
 
-def _post_texts(path: str, fields: Mapping[str, object], idempotency_key: str | None) -> Steps[Any]:
+def json_call(path: str, fields: Mapping[str, object], idempotency_key: str | None) -> Call:
     headers = {"Content-Type": "application/json", **_once(idempotency_key)}
-    call = Call("POST", path, headers=headers, content=json.dumps(fields).encode())
-    return (yield from send(call)).json()
+    return Call("POST", path, headers=headers, content=json.dumps(fields).encode())
+
+
+def _post_texts(path: str, fields: Mapping[str, object], idempotency_key: str | None) -> Steps[Any]:
+    return (yield from send(json_call(path, fields, idempotency_key))).json()
 
 
 def _once(idempotency_key: str | None) -> dict[str, str]:

@@ -4,9 +4,12 @@ An operation is a generator that yields steps and is sent their results. It does
 so the blocking client and the asynchronous one run the same code.
 """
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+import random
+import time
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
 import httpx
@@ -16,15 +19,23 @@ from luminal.errors import LuminalError
 
 T = TypeVar("T")
 
+_LONGEST_WAIT = 60  # Seconds. Beyond it the caller had better decide.
+
 
 class ApiError(LuminalError):
     """The platform refused a request, or failed it."""
 
     def __init__(
-        self, message: str, status: int, code: str | None = None, request_id: str | None = None
+        self,
+        message: str,
+        status: int,
+        code: str | None = None,
+        request_id: str | None = None,
+        retry_after: int | None = None,
     ) -> None:
         super().__init__(message)
         self.status, self.code, self.request_id = status, code, request_id
+        self.retry_after = retry_after
 
 
 class UnreachableError(LuminalError):
@@ -33,13 +44,13 @@ class UnreachableError(LuminalError):
 
 @dataclass(frozen=True)
 class Call:
-    """An HTTP request. The result is its response."""
+    """An HTTP request. The result is its response, or the `UnreachableError` that came instead."""
 
     method: str
     path: str
     params: Mapping[str, Any] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
-    content: bytes | Iterator[bytes] | None = None
+    content: bytes | None = None
     each_line: Callable[[str], None] | None = None
     """Takes the body of a successful response as it arrives."""
 
@@ -56,10 +67,32 @@ def blocking(work: Callable[[], T]) -> Steps[T]:
 
 
 def send(call: Call) -> Steps[httpx.Response]:
-    response: httpx.Response = yield call
+    response: httpx.Response | UnreachableError = yield call
+    if isinstance(response, UnreachableError):
+        raise response
     if not response.is_success:
         raise _refusal(response)
     return response
+
+
+def patiently(steps: Steps[T], retries: int) -> Steps[T]:
+    """Send again, when the platform says, a call that got a 429. Such a call has had no effect."""
+    result = None
+    with closing(steps):
+        while True:
+            try:
+                step = steps.send(result)
+            except StopIteration as end:
+                value: T = end.value
+                return value
+            result = yield step
+            for _ in range(retries):
+                refused = isinstance(result, httpx.Response) and result.status_code == 429
+                if not refused or (wait := _retry_after(result)) is None or wait > _LONGEST_WAIT:
+                    break
+                # Those who were refused together should not all come back together.
+                yield partial(time.sleep, wait * random.uniform(1, 1.25))
+                result = yield step
 
 
 def fetch(
@@ -96,4 +129,10 @@ def _refusal(response: httpx.Response) -> ApiError:
         )
     except (ValueError, KeyError, TypeError):
         message, code = f"{response.url} answered {response.status_code}; check the URL.", None
-    return ApiError(message, response.status_code, code, response.headers.get("X-Request-Id"))
+    request_id = response.headers.get("X-Request-Id")
+    return ApiError(message, response.status_code, code, request_id, _retry_after(response))
+
+
+def _retry_after(response: httpx.Response) -> int | None:
+    text: str = response.headers.get("Retry-After", "")
+    return int(text) if text.isdecimal() else None

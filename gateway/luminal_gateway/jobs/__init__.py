@@ -1,0 +1,1 @@
+"""Inference requests that are answered later, by whichever gateway has room."""
