@@ -6,7 +6,7 @@ PINS := pyproject.toml constraints.txt
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint test-long test-onnx bench bench-large gpu-bundle gpu-check pins
+.PHONY: demo test lint test-long test-cluster test-onnx bench bench-large gpu-bundle gpu-check check-infra pins
 
 demo: $(VENV)/.server
 	$(VENV)/bin/python examples/demo.py
@@ -22,6 +22,11 @@ lint: $(VENV)/.dev
 
 test-long: $(VENV)/.dev
 	$(VENV)/bin/pytest -m long
+
+# PostgreSQL, SeaweedFS, Ray nodes and gateways, all on loopback. It needs 8 GB of memory.
+test-cluster: $(VENV)/.dev $(VENV)/.servers
+	$(VENV)/bin/pytest --postgres tests/infra tests/billing tests/scheduler tests/gateway
+	$(VENV)/bin/pytest -m cluster tests/infra tests/cluster
 
 test-onnx: $(VENV)/.dev
 	$(VENV)/bin/python -m tests.sdk.importers.onnx.node_suite
@@ -41,6 +46,13 @@ gpu-bundle: $(VENV)/.dev
 gpu-check:
 	PYTHONPATH=executors$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m tests.gpu_check
 
+# It also needs promtool, docker-compose, kubectl and npx on the PATH.
+check-infra: $(VENV)/.dev build/validators
+	PYTHONPATH=build/validators $(VENV)/bin/pytest tests/infra/validators.py
+
+build/validators: | $(VENV)/bin/pip
+	$(INSTALL) --target $@ kubernetes-validate==1.37.0 'grafana-foundation-sdk==1769699998!10.1.0'
+
 # Pin what is installed. A local version, such as torch's +cpu, differs between machines.
 pins:
 	$(VENV)/bin/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
@@ -56,6 +68,10 @@ $(VENV)/.server: $(PINS) | $(VENV)/bin/pip
 $(VENV)/.dev: $(PINS) | $(VENV)/bin/pip
 	$(INSTALL) --editable '.[server,cuda,postgres,dev]'
 	@touch $@ $(VENV)/.server
+
+$(VENV)/.servers: | $(VENV)/bin/pip
+	tests/cluster/install-servers $(VENV)/servers
+	@touch $@
 
 # Beside NumPy, OpenVINO's only dependency is its telemetry package, and it runs without that.
 # llama.cpp is built for this CPU, never taken from a wheel that another machine may have made.

@@ -4,12 +4,19 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("tests.platforms")
+pytest.register_assert_rewrite("tests.platforms", "tests.cluster.load", "tests.cluster.servers")
+
+
+def pytest_addoption(parser):
+    meaning = "run only the tests that use the `database` fixture, and run them on PostgreSQL"
+    parser.addoption("--postgres", action="store_true", help=meaning)
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Tests that share a platform, or a module's fixtures, run in the same process."""
+    if config.getoption("postgres"):
+        items[:] = [item for item in items if "database" in item.fixturenames]
     for item in items:
         group = "e2e" if item.path.parent.name == "e2e" else item.module.__name__
         item.add_marker(pytest.mark.xdist_group(group))
@@ -25,12 +32,31 @@ def _own_home(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.cluster.servers import Postgres
+
+    with Postgres().running() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def seaweed():
+    from tests.cluster.servers import Seaweed
+
+    with Seaweed().running() as server:
+        yield server
+
+
 @pytest.fixture
-def database(tmp_path):
+def database(request, tmp_path):
     """The platform's tables, empty."""
     from luminal_infra.database import Database
 
-    database = Database(f"sqlite:///{tmp_path / 'luminal.db'}")
+    if request.config.getoption("postgres"):
+        database = Database(request.getfixturevalue("postgres").new_database())
+    else:
+        database = Database(f"sqlite:///{tmp_path / 'luminal.db'}")
     database.migrate()
     yield database
     database.close()

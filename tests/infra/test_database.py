@@ -32,3 +32,10 @@ def test_a_damaged_database_is_named(tmp_path):
     (tmp_path / "bad.db").write_text("not a database" * 100)
     with pytest.raises(StartupError, match=r"bad\.db.*backup"):
         Database(f"sqlite:///{tmp_path / 'bad.db'}").migrate()
+
+
+@pytest.mark.parametrize("rest", ["hunter2@more@127.0.0.1/x", "hunter2@127.0.0.1:port/x"])
+def test_a_malformed_url_is_explained_without_its_password(rest):
+    with pytest.raises(StartupError, match="Percent-encode") as caught:
+        Database(f"postgresql://me:{rest}")
+    assert "hunter2" not in str(caught.value)
