@@ -32,6 +32,13 @@ queued_requests = Gauge(
 )
 streams = Gauge("luminal_streams", "Replies in progress or waiting.", ["device"], registry=registry)
 executors = Gauge("luminal_executors", "Executors in the pool.", ["device"], registry=registry)
+model_loads = Counter(
+    "luminal_model_loads", "Models loaded for batches or warming.", ["device"], registry=registry
+)
+executor_losses = Counter(
+    "luminal_executor_losses", "Executors that died or went silent.", ["device"], registry=registry
+)
+quarantines = Counter("luminal_quarantines", "Models quarantined.", ["device"], registry=registry)
 compile_jobs = Counter(
     "luminal_compile_jobs", "Finished compile jobs.", ["device", "state"], registry=registry
 )

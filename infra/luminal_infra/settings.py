@@ -66,6 +66,7 @@ class Settings(BaseSettings):
     max_batch_size: PositiveInt = 256
 
     gpus: str | None = None
+    min_executors: dict[str, NonNegativeInt] = {}
     max_executors: dict[str, NonNegativeInt] = {}
     default_device: str = "cpu"
     gpu_memory_share: float = Field(0.85, gt=0, le=1)
@@ -73,6 +74,9 @@ class Settings(BaseSettings):
     executor_memory_bytes: PositiveInt | None = None
     max_cache_bytes: PositiveInt | None = None
     executor_timeout_seconds: PositiveFloat = 300
+    executor_silence_seconds: PositiveFloat = 10
+    executor_idle_seconds: PositiveFloat = 300
+    quarantine_seconds: float = Field(600, gt=0, le=10**8)
 
     @field_validator("home", "tls_cert", "tls_key")
     @classmethod
@@ -100,6 +104,11 @@ class Settings(BaseSettings):
             fields["store_url"] = self.store_url or str(self.store_folder)
             del fields["home"]
         return _arrive, (fields,)
+
+    @property
+    def executor_backstop_seconds(self) -> float:
+        """For work that gets no answer, though its executor reports no model that hangs."""
+        return 2 * self.executor_timeout_seconds
 
     @property
     def database(self) -> str:

@@ -1,4 +1,4 @@
-"""The short way to an executor: a socket for batches, one at a time, and a socket for streams.
+"""The short way to an executor: a socket for batches, one for streams, and some for errands.
 
 A call to a Ray actor takes longer than a small model does. So Ray only carries the invitation,
 with its secret, and the work travels here.
@@ -20,12 +20,15 @@ from luminal.ir.dtypes import Array
 from luminal_infra.errors import DeviceFullError, UnavailableError
 from luminal_scheduler import frames
 from luminal_scheduler.executor import Execution
+from luminal_scheduler.residency import Holdings
 
 Run: TypeAlias = Callable[[int, str, Mapping[str, Array]], Execution]
 Hear: TypeAlias = Callable[[bytes, frames.Send], None]
 
-_GREETING_SECONDS = 5.0
+_GREETING_SECONDS = _CONNECT_SECONDS = 10.0
 _BUFFER_BYTES = 2**22
+# A gateway whose machine vanishes closes no socket. Have the kernel give it up, where it can.
+_PERSISTENCE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_USER_TIMEOUT": 30_000}
 _FAULTS: Mapping[str, type[Exception]] = {
     kind.__name__: kind for kind in (InputError, UnavailableError, DeviceFullError)
 }
@@ -39,15 +42,25 @@ class Invitation:
     secret: bytes = field(repr=False)
 
 
-def listen(host: str, hear: Hear) -> Invitation:
-    """The executor's end. It listens in threads of its own for as long as the process lives."""
+def listen(host: str, hear: Hear, guests: set[socket.socket] | None = None) -> Invitation:
+    """The executor's end. It listens in threads of its own for as long as the process lives.
+
+    `guests` has a member for each open connection.
+    """
+    present = set() if guests is None else guests
     listener = socket.create_server((host, 0))
     invitation = Invitation(host, listener.getsockname()[1], secrets.token_bytes(32))
 
+    def attend(connection: socket.socket) -> None:
+        present.add(connection)
+        try:
+            _attend(connection, invitation.secret, hear)
+        finally:
+            present.discard(connection)
+
     def accept() -> None:
         while True:
-            guest = (listener.accept()[0], invitation.secret, hear)
-            threading.Thread(target=_attend, args=guest, daemon=True).start()
+            threading.Thread(target=attend, args=[listener.accept()[0]], daemon=True).start()
 
     threading.Thread(target=accept, daemon=True).start()
     return invitation
@@ -62,6 +75,9 @@ def _attend(connection: socket.socket, secret: bytes, hear: Hear) -> None:
 
     with suppress(OSError), connection, connection.makefile("rb") as stream:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option in filter(lambda option: hasattr(socket, option), _PERSISTENCE):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), _PERSISTENCE[option])
         connection.settimeout(_GREETING_SECONDS)
         if not hmac.compare_digest(stream.read(len(secret)), secret):
             return
@@ -73,20 +89,23 @@ def _attend(connection: socket.socket, secret: bytes, hear: Hear) -> None:
             hear(frame, send)
 
 
-def answering(run: Run) -> Hear:
-    return lambda frame, send: send(_answer(frame, run))
+def answering(run: Run, holdings: Callable[[int], Holdings | None]) -> Hear:
+    """An answer also says what the executor holds, if that is news to its gateway."""
 
+    def answer(frame: bytes) -> bytes:
+        order, inputs = frames.decode(frame)
+        try:
+            fields = dict(vars(run(order["org_id"], order["artifact"], inputs)))
+        except Exception as error:
+            if type(error) not in _FAULTS.values():
+                _log.exception("Cannot run artifact %s", order["artifact"])
+            code = getattr(error, "code", None)
+            fault = {"fault": type(error).__name__, "message": str(error), "code": code}
+            return frames.encode(fault, {})
+        outputs, fields["holdings"] = fields.pop("outputs"), holdings(order["seen"])
+        return frames.encode(fields, outputs)
 
-def _answer(frame: bytes, run: Run) -> bytes:
-    order, inputs = frames.decode(frame)
-    try:
-        times = dict(vars(run(order["org_id"], order["artifact"], inputs)))
-    except Exception as error:
-        if type(error) not in _FAULTS.values():
-            _log.exception("Cannot run artifact %s", order["artifact"])
-        return frames.encode({"fault": type(error).__name__, "message": str(error)}, {})
-    outputs = times.pop("outputs")
-    return frames.encode(times, outputs)
+    return lambda frame, send: send(answer(frame))
 
 
 class Channel:
@@ -99,7 +118,8 @@ class Channel:
     @classmethod
     async def open(cls, invitation: Invitation) -> Self:
         address = invitation.host, invitation.port
-        reader, writer = await asyncio.open_connection(*address, limit=_BUFFER_BYTES)
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            reader, writer = await asyncio.open_connection(*address, limit=_BUFFER_BYTES)
         writer.write(invitation.secret)
         return cls(reader, writer)
 
@@ -119,12 +139,21 @@ class Channel:
         except asyncio.IncompleteReadError:
             raise ConnectionResetError from None
 
-    async def run(self, org_id: int, artifact: str, inputs: Mapping[str, Array]) -> Execution:
-        self.send(frames.encode({"org_id": org_id, "artifact": artifact}, inputs))
+    async def run(
+        self, org_id: int, artifact: str, inputs: Mapping[str, Array], seen: int = -1
+    ) -> Execution:
+        self.send(frames.encode({"org_id": org_id, "artifact": artifact, "seen": seen}, inputs))
         fields, outputs = frames.decode(await self.receive())
         if "fault" in fields:
-            raise _FAULTS.get(fields["fault"], RuntimeError)(fields["message"])
+            error = _FAULTS.get(fields["fault"], RuntimeError)(fields["message"])
+            if isinstance(error, UnavailableError):
+                error.code = fields["code"]
+            raise error
+        if held := fields["holdings"]:
+            fields["holdings"] = Holdings(**held | {"models": list(map(tuple, held["models"]))})
         return Execution(outputs, **fields)
 
     def close(self) -> None:
-        self._writer.close()
+        """At once, since a machine that has vanished would never take what is still unsent."""
+        if not self._writer.is_closing():
+            self._writer.transport.abort()

@@ -1,12 +1,11 @@
-"""Moves batches from one device type's queue to its idle executors, and the answers back."""
+"""Does what `Placement` decides for one device type: sends batches and loads, and answers."""
 
 from __future__ import annotations
 
 import asyncio
-import logging
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,18 +13,28 @@ from luminal.errors import InputError
 from luminal.ir.dtypes import Array
 from luminal_billing.shares import Batch, Share, split
 from luminal_infra import metrics
-from luminal_infra.errors import DeviceFullError, OverloadedError, UnavailableError
+from luminal_infra.errors import (
+    DeviceFullError,
+    OverloadedError,
+    UnavailableError,
+)
 from luminal_infra.settings import Settings
 from luminal_scheduler.executor import ExecutorLostError
-from luminal_scheduler.queueing import Entry, FairQueue, Runnable
+from luminal_scheduler.orders import ChatModel, Errand, Pulse
+from luminal_scheduler.placement import Placement
+from luminal_scheduler.quarantine import Quarantine
+from luminal_scheduler.queueing import Entry, Queue, Runnable
+from luminal_scheduler.remote import RemoteExecutor
+from luminal_scheduler.residency import Key
+from luminal_scheduler.roster import Roster
+from luminal_scheduler.scaling import Demand, Gauge
+from luminal_scheduler.seats import Seat
 from luminal_scheduler.streams import Streams
 
 if TYPE_CHECKING:  # Nothing here needs Ray.
-    from luminal_scheduler.pool import Pool, RemoteExecutor
+    from luminal_scheduler.pool import Pool
 
-_MOST_CRASHES = 2
-_TICK_SECONDS = 0.25
-_log = logging.getLogger(__name__)
+_TICK_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,34 +46,52 @@ class Answer:
 class Dispatcher:
     """An idle executor takes a lone request at once. Batches are what queued while it was busy."""
 
-    def __init__(self, device: str, pool: Pool, settings: Settings) -> None:
-        self.device = device
-        self.queue = FairQueue(
+    def __init__(self, pool: Pool, quarantine: Quarantine, settings: Settings) -> None:
+        self.device, self.pool = pool.device, pool
+        self.queue = Queue(
             settings.max_queued_requests, settings.max_queued_bytes, settings.max_batch_size
         )
-        self.pool = pool
-        self._patience = settings.queue_timeout_seconds
-        self._idle: list[RemoteExecutor] = []
-        self._busy: dict[RemoteExecutor, asyncio.Task[None]] = {}
+        self.placement = Placement(
+            self.queue,
+            lambda seat, batch: self.roster.spawn(self._occupy(seat, batch)),
+            lambda seat, key: self.roster.spawn(self._load_for_queue(seat, key)),
+            int(settings.batch_seconds * 1e9),
+            time.monotonic_ns,
+        )
+        self.roster: Roster = Roster(pool, self.placement, quarantine, settings, self._retry)
+        self.streams = Streams(self.roster, settings)
+        self._quarantine = quarantine
+        self._settings = settings
+        self._gauge = Gauge(self.placement, time.monotonic_ns)
         self._futures: dict[Entry, asyncio.Future[Answer]] = {}
-        self.streams = Streams(lambda: (*self._idle, *self._busy), settings)
-        metrics.streams.labels(device).set_function(lambda: len(self.streams))
-        metrics.queued_requests.labels(device).set_function(lambda: len(self.queue))
-        metrics.executors.labels(device).set_function(lambda: self.executors)
+        self._warming = 0
+        metrics.streams.labels(self.device).set_function(lambda: len(self.streams))
+        metrics.queued_requests.labels(self.device).set_function(lambda: len(self.queue))
+        metrics.executors.labels(self.device).set_function(lambda: self.executors)
 
     @property
     def executors(self) -> int:
-        return len(self._idle) + len(self._busy)
+        return len(self.placement.seats)
+
+    def demand(self) -> Demand:
+        return self._gauge.read(bool(self.streams or self._warming))
 
     def can_take(self, org_id: int) -> bool:
         return (
             bool(self.executors) and self.queue.has_room(org_id) and self.streams.has_room(org_id)
         )
 
-    def admit(self, org_id: int) -> None:
-        if not self.queue.has_room(org_id):
+    def admit(self, runnable: Runnable, patience: float | None = None) -> None:
+        if not self.queue.has_room(runnable.org_id):
             raise OverloadedError(
                 "Your organisation's queue is full. Retry shortly, or send fewer requests at once."
+            )
+        patience = patience or self._settings.queue_timeout_seconds
+        if (wait := self.placement.least_wait_ns(runnable.key) / 1e9) > patience:
+            raise OverloadedError(
+                f"The model has {wait:.3g} s of work waiting, and this request may wait "
+                f"{patience:g} s. Retry later, or send fewer requests at once.",
+                retry_after=wait - patience,
             )
 
     async def run(
@@ -73,60 +100,107 @@ class Dispatcher:
         inputs: Mapping[str, Array],
         sizes: Mapping[str, int],
         reply_bytes: int = 0,
+        patience: float | None = None,
     ) -> Answer:
+        """It waits `patience` for an executor, or else the settings' time and its model's load."""
+        self._quarantine.check(runnable.key)
         entry = Entry(runnable, inputs, sizes, time.monotonic_ns(), reply_bytes)
         future = self._futures[entry] = asyncio.Future[Answer]()
-        self.queue.put(entry)
-        self._dispatch()
+        seconds, loop = patience or self._settings.queue_timeout_seconds, future.get_loop()
+
+        def expire() -> None:
+            nonlocal timer
+            excused = not patience and self.placement.is_loading(runnable.key)
+            if not excused and self.queue.withdraw(entry):
+                self._fail([entry], self._none_free(seconds))
+            else:  # If it is running, it may yet come back to the queue.
+                timer = loop.call_later(max(seconds, _TICK_SECONDS), expire)
+
+        timer = loop.call_later(seconds, expire)
         try:
+            self.placement.submit(entry)
             return await future
-        except asyncio.CancelledError:
-            self.queue.withdraw(entry)
-            raise
         finally:
+            timer.cancel()
+            self.queue.withdraw(entry)
             del self._futures[entry]
 
-    async def watch(self) -> None:
-        """Keep up with the pool, and give up on requests that have waited too long."""
-        while True:
-            for executor in [executor for executor in self._idle if executor.gone]:
-                self._idle.remove(executor)
-                self._dismiss(executor, "It ended while idle.")
-            if not self.pool.size and (self.queue or self.streams):
-                await self.pool.start()
-            if self.executors < self.pool.size:
-                known = {executor.id for executor in (*self._idle, *self._busy)}
-                for executor in await self.pool.newcomers(known):
-                    _log.info("Executor %s joined the %s pool", executor.id, self.device)
-                    self._idle.append(executor)
-                self._dispatch()
-            late = self.queue.expire(time.monotonic_ns() - int(self._patience * 1e9))
-            message = f"No {self.device} executor was free within {self._patience:g} s. Retry."
-            self._fail(late, UnavailableError(message))
-            self.streams.tend()
-            await asyncio.sleep(_TICK_SECONDS)
-
-    def _dispatch(self) -> None:
-        while self._idle and (batch := self.queue.take()):
-            # The executor that worked last is the likeliest to hold the model, and warm.
-            executor = self._idle.pop()
-            self._busy[executor] = asyncio.create_task(self._occupy(executor, batch))
-
-    async def _occupy(self, executor: RemoteExecutor, batch: list[Entry]) -> None:
-        started = time.monotonic_ns()
+    async def load(self, model: Runnable | ChatModel, copies: int = 1, keep: float = 0) -> None:
+        """Have it on so many executors, or on all that there are, and evicted last for `keep` s."""
+        errand = Errand(load=model if isinstance(model, ChatModel) else model.key, keep=keep)
+        seconds = self._settings.queue_timeout_seconds
+        deadline = time.monotonic() + seconds
+        self._warming += 1
         try:
-            await self._run_apart_from_faults(executor, batch)
-        except ExecutorLostError as error:
-            self._dismiss(executor, str(error))
-            self._retry(batch, error)
+            while time.monotonic() < deadline:
+                self._quarantine.check(model.key)
+                homes = self.placement.homes(model.key, copies)
+                pulses = await asyncio.gather(*(self._load(seat, errand) for seat in homes))
+                for seat, pulse in zip(homes, pulses, strict=True):
+                    self.placement.learn(seat, pulse and pulse.holdings)
+                if fault := next((pulse.fault for pulse in pulses if pulse and pulse.fault), None):
+                    raise fault.error()
+                if pulses and all(pulses):
+                    return
+                await asyncio.sleep(_TICK_SECONDS)
+        finally:
+            self._warming -= 1
+        raise self._none_free(seconds)
+
+    async def watch(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.roster.watch())
+            while True:
+                self._refuse_quarantined()
+                self.placement.tend()
+                self.streams.tend()
+                await asyncio.sleep(_TICK_SECONDS)
+
+    async def _load_for_queue(self, seat: Seat, key: Key) -> None:
+        holdings, load_ns = None, 0
+        try:
+            if pulse := await self._load(seat, Errand(load=key)):
+                holdings, load_ns = pulse.holdings, pulse.load_ns
+                if pulse.fault:
+                    raise pulse.fault.error()
+        except Exception as error:
+            if self.placement.copies(key):  # Those serve on. Do not try again at once.
+                await asyncio.sleep(1)
+            else:
+                self._fail(self.queue.take_all(key), error)
+        self.placement.loaded(seat, key, holdings, load_ns)
+
+    async def _load(self, seat: Seat, errand: Errand) -> Pulse | None:
+        """None if the executor is lost."""
+        if not (executor := self.roster.executors.get(seat)):
+            return None
+        try:
+            pulse = await executor.load(errand, self._settings.executor_timeout_seconds)
+        except ExecutorLostError:
+            self.roster.died(executor)
+            return None
+        if pulse.load_ns:
+            metrics.model_loads.labels(self.device).inc()
+        return pulse
+
+    async def _occupy(self, seat: Seat, batch: list[Entry]) -> None:
+        if not (executor := self.roster.executors.get(seat)):
+            return
+        if executor.gone:
+            self.roster.lose(executor, "It ended while idle.")
+            return
+        try:
+            # A model that hangs is found sooner, by its executor's pulse. This is for the rest.
+            async with asyncio.timeout(self._settings.executor_backstop_seconds):
+                await self._run_apart_from_faults(executor, batch)
+        except TimeoutError:
+            executor.kill()
+            self.roster.died(executor)
+        except ExecutorLostError:
+            self.roster.died(executor)
         except Exception as error:
             self._fail(batch, error)
-            self._idle.append(executor)
-        else:
-            self._idle.append(executor)
-        del self._busy[executor]
-        self.queue.account(batch[0].runnable.org_id, time.monotonic_ns() - started)
-        self._dispatch()
+        self.placement.finished(seat)
 
     async def _run_apart_from_faults(self, executor: RemoteExecutor, batch: list[Entry]) -> None:
         """A bad index or a lack of memory fails a whole batch. Halve it until one fails alone."""
@@ -154,23 +228,30 @@ class Dispatcher:
         metrics.batch_size.labels(self.device).observe(batch.size)
         for entry, outputs, ns in zip(entries, parts, split(ran.execution_ns, works), strict=True):
             if future := self._unanswered(entry):
-                queue_ns = sent_ns - entry.queued_ns + ran.lease_ns
-                share = Share(batch, entry.work, ns, queue_ns, ran.load_ns)
+                queue_ns = sent_ns - entry.queued_ns - entry.load_ns + ran.lease_ns
+                share = Share(batch, entry.work, ns, queue_ns, entry.load_ns + ran.load_ns)
                 future.set_result(Answer(outputs, share))
+        self._quarantine.acquit(runnable.key)
+        self.placement.learn(executor.seat, ran.holdings)
+        if line := self.queue.lines.get(runnable.key):
+            line.time(batch.work, ran.execution_ns)
 
-    def _dismiss(self, executor: RemoteExecutor, why: str) -> None:
-        _log.warning("Executor %s left the %s pool. %s", executor.id, self.device, why)
-        executor.dismiss()
+    def _retry(self, lost: Seat) -> None:
+        for entry in filter(self._unanswered, reversed(lost.batch or [])):
+            self.queue.put(entry, first=True)
+        self._refuse_quarantined()
+        self.placement.leave(lost)
 
-    def _retry(self, batch: Sequence[Entry], error: ExecutorLostError) -> None:
-        for entry in filter(self._unanswered, reversed(batch)):
-            entry.crashed()
-            if entry.crashes < _MOST_CRASHES:
-                self.queue.put(entry, first=True)
-            else:
-                self._fail([entry], error)
+    def _refuse_quarantined(self) -> None:
+        for key in self._quarantine.bans.keys() & self.queue.lines.keys():
+            if error := self._quarantine.refusal(key):
+                self._fail(self.queue.take_all(key), error)
 
-    def _fail(self, entries: Sequence[Entry], error: Exception) -> None:
+    def _none_free(self, seconds: float) -> UnavailableError:
+        message = f"No {self.device} executor was free within {seconds:g} s. Retry."
+        return UnavailableError(message, code="no_executor")
+
+    def _fail(self, entries: Iterable[Entry], error: Exception) -> None:
         for future in filter(None, map(self._unanswered, entries)):
             future.set_exception(error)
 

@@ -1,6 +1,5 @@
 """The loop of one model that is generating. It runs beside the device, in a thread of its own."""
 
-import logging
 import time
 from collections import deque
 from collections.abc import Callable
@@ -8,7 +7,6 @@ from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
 from luminal_executors.generation import Engine
-from luminal_infra.errors import UnavailableError
 from luminal_infra.settings import Settings
 from luminal_scheduler.frames import Send
 from luminal_scheduler.orders import NEWS, Cancel, Fault, News, Order, Start
@@ -21,7 +19,6 @@ _NEWS_NS = 25_000_000
 _NEWS_NS_PER_STREAM = 6_000_000
 _LATEST_NEWS_NS = 100_000_000
 _HEARTBEAT_NS = 1_000_000_000
-_log = logging.getLogger(__name__)
 
 
 class Letter(NamedTuple):
@@ -60,17 +57,14 @@ class Loop:
 
     def fail(self, error: BaseException) -> None:
         """End every stream, also those that have not started."""
-        message = str(error)
-        if not isinstance(error, UnavailableError):
-            _log.error("Cannot generate", exc_info=error)
-            message = f"An internal error ({type(error).__name__}); the platform's log has more."
+        fault = Fault.of_platform(error)
         streams: list[tuple[Order, Send]] = [(tab.order, tab.send) for tab in self._tabs or ()]
         self._tabs = None
         while self.inbox:
             streams.append(self.inbox.popleft()[:2])
         for order, send in streams:
             with suppress(OSError):
-                send(NEWS.encode([News(order.stream, fault=Fault("platform", message))]))
+                send(NEWS.encode([News(order.stream, fault=fault)]))
 
     def _read_orders(self, tabs: Tabs, load_ns: int) -> bool:
         """Outside the turn, since a grammar can take long to compile. Whether there is work."""
@@ -101,9 +95,10 @@ class Loop:
         if now < self._due_ns and not any(tab.urgent for tab in tabs):
             return
         for tab in tabs:
-            if not tab.spent.steps and now - tab.opened_ns > self._patience * 1e9:
-                message = f"The model had no room for it within {self._patience:g} s. Retry."
-                tabs.end(tab, Fault("platform", message))
+            patience = tab.order.patience or self._patience
+            if not tab.spent.steps and now - tab.opened_ns > patience * 1e9:
+                message = f"The model had no room for it within {patience:.3g} s. Retry."
+                tabs.end(tab, Fault("platform", message, "no_executor"))
         for send, news in tabs.news().items():
             try:
                 send(NEWS.encode(news))  # Even an empty list says that the executor is alive.

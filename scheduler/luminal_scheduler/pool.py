@@ -1,127 +1,148 @@
-"""A Ray Serve deployment of executors.
+"""One device type's executors on Ray Serve, which starts them, checks them and replaces them.
 
-Serve starts the replicas, checks them and replaces them. Batches do not pass through its router,
-which is slow and could not choose where a model is loaded: each replica opens channels.
+Each is an application of one replica, since Serve would not let us choose which replica of
+several goes. Batches do not pass through its router, which is slow and does not know where a
+model is loaded: each replica opens channels. Calls to Ray block, so they are made in threads.
 """
 
 import asyncio
 import gc
-from collections.abc import Container, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+import itertools
+import logging
+import socket
+import threading
+from collections.abc import Iterable
 from typing import Any
 
 import ray
 from ray import serve
-from ray.serve.exceptions import DeploymentUnavailableError
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
 
-from luminal.ir.dtypes import Array
 from luminal_infra.settings import Settings
-from luminal_scheduler.channel import Channel, Invitation, answering, listen
 from luminal_scheduler.cluster import held_device
-from luminal_scheduler.devices import DeviceType, Offer
-from luminal_scheduler.executor import Execution, Executor, ExecutorLostError
-from luminal_scheduler.orders import ORDERS
+from luminal_scheduler.devices import DeviceType
+from luminal_scheduler.executor import Executor
+from luminal_scheduler.remote import Introduction, RemoteExecutor
 
-_ROLL_CALL_SECONDS = 2.0
+RAY_FAULTS = (RayError, RayServeException, TimeoutError)
+_ANSWER_SECONDS = 5.0
+_HEALTH_SECONDS = 30.0
+_DRAIN_SECONDS = 3600.0
+_log = logging.getLogger(__name__)
 
 
 class Replica:
     def __init__(self, device: DeviceType, settings: Settings) -> None:
         host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
-        executor = self._executor = Executor(device, held_device(device), settings)
-        self._batches = listen(host, answering(executor.run))
-        self._streams = listen(host, lambda frame, send: executor.obey(ORDERS.decode(frame), send))
+        self._executor = Executor(device, held_device(device), settings)
+        self._gateways: set[socket.socket] = set()
+        self._introduction = Introduction.of(self._executor, host, self._gateways, _on_head())
         gc.freeze()  # Or each full collection would walk all of Ray's imports between two steps.
 
-    async def introduce(self) -> tuple[str, Any, Invitation, Invitation]:
-        context = ray.get_runtime_context()
-        return str(context.get_actor_id()), context.current_actor, self._batches, self._streams
+    async def introduce(self) -> tuple[Any, Introduction]:
+        return ray.get_runtime_context().current_actor, self._introduction
 
     async def vacate(self) -> None:
         await asyncio.to_thread(self._executor.vacate)
 
-
-@dataclass(frozen=True, eq=False)
-class RemoteExecutor:
-    id: str
-    actor: Any
-    batches: Channel
-    streams: Channel
-    timeout: float
-
-    async def run(self, org_id: int, artifact: str, inputs: Mapping[str, Array]) -> Execution:
-        try:
-            async with asyncio.timeout(self.timeout):
-                return await self.batches.run(org_id, artifact, inputs)
-        except TimeoutError:
-            self.kill()
-            raise ExecutorLostError(f"The model ran for over {self.timeout:g} s.") from None
-        except OSError:
-            raise ExecutorLostError("The executor died while it ran this request.") from None
-
-    @property
-    def gone(self) -> bool:
-        return self.batches.closed or self.streams.closed
-
-    def kill(self) -> None:
-        ray.kill(self.actor)
-
-    def dismiss(self) -> None:
-        self.batches.close()
-        self.streams.close()
+    async def __del__(self) -> None:
+        """Serve awaits this before it ends a replica. Gateways hang up once they are done."""
+        self._executor.leaving = True
+        while self._gateways:
+            await asyncio.sleep(0.1)
 
 
 class Pool:
-    def __init__(self, offer: Offer, settings: Settings) -> None:
-        """Blocks until each device has its executor."""
-        self.size = offer.count
-        self._device = offer.device
-        self._settings = settings
-        self._timeout = settings.executor_timeout_seconds
-        if self.size:
-            self._deploy(self.size, wait=True)
+    """It adopts the executors that there are, whichever gateway asked for them."""
 
-    async def start(self) -> None:
-        """Ask for a first executor, for which the autoscaler will start a machine."""
-        await asyncio.to_thread(self._deploy, 1, wait=False)
-        self.size = 1
+    def __init__(self, device: DeviceType, settings: Settings) -> None:
+        self.device = device.name
+        self.names: set[str] = set()
+        """As of the last roll call, with those that wait for a machine, without those leaving."""
+        self.running: set[str] = set()
+        self.failed: dict[str, str] = {}
+        """Why each could not start, of those that Serve has given up."""
+        self._type = device
+        self._settings = settings
+        self._taken: set[str] = set()
+        self._calling = asyncio.Lock()
+
+    async def call_roll(self) -> bool:
+        """Whether Serve answered."""
+        async with self._calling:
+            try:
+                applications = (await asyncio.to_thread(serve.status)).applications
+            except RAY_FAULTS as error:
+                _log.warning("Cannot list the executors: %s", error)
+                return False
+        ours = {n: app for n, app in applications.items() if n.startswith(f"{self.device}-")}
+        self._taken = set(ours)
+        self.names = {name for name, app in ours.items() if app.status != "DELETING"}
+        self.failed = {n: app.message for n, app in ours.items() if app.status == "DEPLOY_FAILED"}
+        self.running = {
+            name
+            for name in self.names
+            for deployment in ours[name].deployments.values()
+            if deployment.replica_states.get("RUNNING")  # type: ignore[call-overload]
+        }
+        return True
+
+    async def add(self, count: int) -> None:
+        """One that finds no room stays pending, which makes Ray's autoscaler start a machine."""
+        names = (f"{self.device}-{number}" for number in itertools.count())
+        free = itertools.islice((name for name in names if name not in self._taken), count)
+        targets = [serve.RunTarget(self._application(), name, route_prefix=None) for name in free]
+        await asyncio.to_thread(serve.run_many, targets, wait_for_applications_running=False)
+
+    async def remove(self, names: Iterable[str]) -> None:
+        """They drain first."""
+        for name in names:
+            await asyncio.to_thread(serve.delete, name, _blocking=False)
+
+    async def introduce(self, name: str) -> RemoteExecutor | None:
+        if not (answer := await self._call(name, "introduce", _ANSWER_SECONDS)):
+            return None
+        actor, introduction = answer
+        return RemoteExecutor(
+            name,
+            introduction,
+            lambda: threading.Thread(target=ray.kill, args=[actor], daemon=True).start(),
+        )
 
     async def vacate(self) -> None:
         """Have the executors give up their idle models, for a compile job that lacks memory."""
-        await self._call_all("vacate", self._timeout)
+        seconds = self._settings.executor_timeout_seconds
+        await asyncio.gather(*(self._call(name, "vacate", seconds) for name in self.running))
 
-    async def newcomers(self, known: Container[str]) -> list[RemoteExecutor]:
-        """Connect to the executors that answer a roll call, but for those whose id is `known`."""
-        found = []
-        for name, actor, *invitations in await self._call_all("introduce", _ROLL_CALL_SECONDS):
-            if name not in known:
-                with suppress(OSError):  # It has died since.
-                    batches, streams = [await Channel.open(each) for each in invitations]
-                    found.append(RemoteExecutor(name, actor, batches, streams, self._timeout))
-        return found
+    async def _call(self, name: str, method: str, seconds: float) -> Any:
+        """None if it has died, or does not answer."""
 
-    async def _call_all(self, method: str, seconds: float) -> list[Any]:
-        if not self.size:
-            return []
+        def send() -> Any:
+            return serve.get_app_handle(name).broadcast(method)
+
         try:
-            answers = await self._handle.broadcast(method).results_async(
-                timeout_s=seconds, return_exceptions=True
-            )
-        except (TimeoutError, DeploymentUnavailableError):
-            return []
-        return [answer for answer in answers if not isinstance(answer, BaseException)]
+            calls = await asyncio.to_thread(send)
+            answers = await calls.results_async(timeout_s=seconds, return_exceptions=True)
+        except RAY_FAULTS:
+            return None
+        return next((answer for answer in answers if not isinstance(answer, BaseException)), None)
 
-    def _deploy(self, replicas: int, *, wait: bool) -> None:
+    def _application(self) -> serve.Application:
         deployment = serve.deployment(
             Replica,
             name="executor",
-            num_replicas=replicas,
-            ray_actor_options=self._device.executor_options,
+            ray_actor_options=self._type.executor_options,
             health_check_period_s=2,
-            health_check_timeout_s=self._timeout,
+            health_check_timeout_s=_HEALTH_SECONDS,
+            graceful_shutdown_wait_loop_s=0.1,
+            graceful_shutdown_timeout_s=_DRAIN_SECONDS,
             logging_config={"enable_access_log": False},
         )
-        application = deployment.bind(self._device, self._settings)
-        target = serve.RunTarget(application, self._device.name, route_prefix=None)
-        (self._handle,) = serve.run_many([target], wait_for_applications_running=wait)
+        return deployment.bind(self._type, self._settings)
+
+
+def _on_head() -> bool:
+    here = ray.get_runtime_context().get_node_id()
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    return any(n["NodeID"] == here and "node:__internal_head__" in n["Resources"] for n in nodes)

@@ -1,12 +1,13 @@
-"""What waits for an executor, and which of it runs next. No clock, no I/O."""
+"""What waits for an executor: a line for each model, within bounds for each organisation."""
 
-from collections import deque
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from luminal.ir.batching import Batching
 from luminal.ir.dtypes import Array
+from luminal_scheduler.residency import Key
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Runnable:
     batch_work: int = 1
     """No request joins a batch that it would take past this much work."""
 
+    @cached_property
+    def key(self) -> Key:
+        return self.org_id, self.artifact
+
 
 @dataclass(eq=False)
 class Entry:
@@ -29,6 +34,8 @@ class Entry:
     sizes: Mapping[str, int]
     queued_ns: int
     reply_bytes: int = 0
+    load_ns: int = 0
+    """How much of its wait was for its model to load."""
     crashes: int = 0
 
     @cached_property
@@ -46,7 +53,7 @@ class Entry:
         batching = self.runnable.batching
         if batching is None or self.crashes:  # What may have crashed an executor goes alone.
             return self
-        return self.runnable.artifact, batching.key(self.sizes)
+        return batching.key(self.sizes)
 
     def crashed(self) -> None:
         self.crashes += 1
@@ -54,83 +61,106 @@ class Entry:
 
 
 @dataclass
-class _Lane:
-    entries: deque[Entry] = field(default_factory=deque)
+class Line:
+    """One model's entries, oldest first. It exists only while there are some."""
+
+    entries: OrderedDict[Entry, None] = field(default_factory=OrderedDict)
+    work: int = 0
+    _timings: int = 0
+    _best_ns_per_work: float = float("inf")
+
+    @property
+    def oldest(self) -> Entry:
+        return next(iter(self.entries))
+
+    @property
+    def batches(self) -> int:
+        """About how many it makes."""
+        return min(-(-self.work // self.oldest.runnable.batch_work), len(self.entries))
+
+    @property
+    def least_ns(self) -> float:
+        """The device time that it needs at the best pace seen. A first run is no guide to that."""
+        return self.work * self._best_ns_per_work if self._timings > 1 else 0
+
+    def time(self, work: int, execution_ns: int) -> None:
+        self._timings += 1
+        self._best_ns_per_work = min(self._best_ns_per_work, execution_ns / work)
+
+
+@dataclass
+class _Tally:
+    requests: int = 0
     nbytes: int = 0
 
 
-class FairQueue:
-    """A bounded lane per organisation. The one that has used the least device time goes next.
-
-    Idling earns no credit: an organisation that comes back starts level with the one served last.
-    """
+class Queue:
+    """No clock, no I/O. It keeps nothing about a model or organisation that has nothing waiting."""
 
     def __init__(self, max_requests: int, max_bytes: int, max_batch_size: int) -> None:
+        self.lines: dict[Key, Line] = {}
         self._max_requests = max_requests
         self._max_bytes = max_bytes
         self._max_batch_size = max_batch_size
-        self._lanes: dict[int, _Lane] = {}
-        self._used_ns: dict[int, int] = {}
-        self._level_ns = 0
+        self._tallies: dict[int, _Tally] = {}
 
     def __len__(self) -> int:
-        return sum(len(lane.entries) for lane in self._lanes.values())
+        return sum(tally.requests for tally in self._tallies.values())
 
     def waiting(self, org_id: int) -> int:
-        return len(self._lanes[org_id].entries) if org_id in self._lanes else 0
+        return self._tallies[org_id].requests if org_id in self._tallies else 0
 
     def has_room(self, org_id: int) -> bool:
-        lane = self._lanes.get(org_id)
-        return not lane or (
-            len(lane.entries) < self._max_requests and lane.nbytes < self._max_bytes
-        )
+        tally = self._tallies.get(org_id)
+        return not tally or (tally.requests < self._max_requests and tally.nbytes < self._max_bytes)
 
     def put(self, entry: Entry, *, first: bool = False) -> None:
-        org_id = entry.runnable.org_id
-        lane = self._lanes.setdefault(org_id, _Lane())
-        (lane.entries.appendleft if first else lane.entries.append)(entry)
-        lane.nbytes += entry.nbytes
-        self._used_ns[org_id] = max(self._used_ns.get(org_id, 0), self._level_ns)
+        key, org_id = entry.runnable.key, entry.runnable.org_id
+        line = self.lines.get(key) or self.lines.setdefault(key, Line())
+        line.entries[entry] = None
+        if first:
+            line.entries.move_to_end(entry, last=False)
+        line.work += entry.work
+        tally = self._tallies.get(org_id) or self._tallies.setdefault(org_id, _Tally())
+        tally.requests += 1
+        tally.nbytes += entry.nbytes
 
-    def take(self) -> list[Entry]:
-        """The next batch: a lane's oldest entry, and those that may run with it."""
-        if not self._lanes:
-            return []
-        org_id = min(self._lanes, key=self._used_ns.__getitem__)
-        self._level_ns = self._used_ns[org_id]
-        batch = _gather(self._lanes[org_id].entries, self._max_batch_size)
-        self._remove(org_id, batch)
+    def take(self, key: Key) -> list[Entry]:
+        """A model's next batch: its oldest entry, and those that may run with it."""
+        batch = _gather(self.lines[key].entries, self._max_batch_size)
+        for entry in batch:
+            self.withdraw(entry)
         return batch
 
-    def withdraw(self, entry: Entry) -> None:
-        """Unless it has been taken already."""
-        org_id = entry.runnable.org_id
-        if org_id in self._lanes and entry in self._lanes[org_id].entries:
-            self._remove(org_id, [entry])
+    def take_all(self, key: Key) -> list[Entry]:
+        entries = list(self.lines[key].entries) if key in self.lines else []
+        for entry in entries:
+            self.withdraw(entry)
+        return entries
 
-    def account(self, org_id: int, device_ns: int) -> None:
-        self._used_ns[org_id] += device_ns
-
-    def expire(self, queued_before_ns: int) -> list[Entry]:
-        expired = []
-        for org_id, lane in list(self._lanes.items()):
-            late = [entry for entry in lane.entries if entry.queued_ns < queued_before_ns]
-            self._remove(org_id, late)
-            expired += late
-        return expired
-
-    def _remove(self, org_id: int, entries: Sequence[Entry]) -> None:
-        lane, gone = self._lanes[org_id], set(entries)
-        lane.entries = deque(entry for entry in lane.entries if entry not in gone)
-        lane.nbytes -= sum(entry.nbytes for entry in entries)
-        if not lane.entries:
-            del self._lanes[org_id]
+    def withdraw(self, entry: Entry) -> bool:
+        """Whether it was still waiting."""
+        key, org_id = entry.runnable.key, entry.runnable.org_id
+        if not (line := self.lines.get(key)) or entry not in line.entries:
+            return False
+        del line.entries[entry]
+        line.work -= entry.work
+        if not line.entries:
+            del self.lines[key]
+        tally = self._tallies[org_id]
+        tally.requests -= 1
+        tally.nbytes -= entry.nbytes
+        if not tally.requests:
+            del self._tallies[org_id]
+        return True
 
 
 def _gather(entries: Iterable[Entry], most: int) -> list[Entry]:
-    oldest, *others = entries
-    batch, batching = [oldest], oldest.runnable.batching
-    room = oldest.runnable.batch_work - oldest.work
+    others = iter(entries)
+    batch = [oldest := next(others)]
+    if oldest.kind is oldest:
+        return batch
+    batching, room = oldest.runnable.batching, oldest.runnable.batch_work - oldest.work
     for entry in others:
         if room <= 0 or len(batch) == most:
             break

@@ -16,22 +16,26 @@ from luminal_infra.errors import BadRequestError, TooLargeError, UnavailableErro
 from luminal_infra.lookup import CachedLookup
 from luminal_infra.membership import Membership
 from luminal_infra.settings import Settings
-from luminal_scheduler.builder import Builder
+from luminal_scheduler.bans import Bans
 from luminal_scheduler.cluster import Cluster
 from luminal_scheduler.deployments import Deployments
 from luminal_scheduler.dispatcher import Answer, Dispatcher
 from luminal_scheduler.fitting import fit
 from luminal_scheduler.graphs import Graphs, ServedGraph
-from luminal_scheduler.jobs import Jobs
+from luminal_scheduler.lifecycle import Lifecycle
 from luminal_scheduler.orders import ChatModel
 from luminal_scheduler.pool import Pool
+from luminal_scheduler.provisioner import Provisioner
+from luminal_scheduler.quarantine import Quarantine
 from luminal_scheduler.queueing import Runnable
 from luminal_scheduler.quotas import Quotas
+from luminal_scheduler.routing import Split
 from luminal_scheduler.storage import Storage
 from luminal_scheduler.streams import Stream
 from luminal_scheduler.timing import SMALLEST_FULL_BATCH, Timing
 from luminal_scheduler.token_timing import TokenTiming, prompt_tokens
 from luminal_scheduler.versions import Build, Version
+from luminal_scheduler.warm_copies import WarmCopies
 
 # About what the gateway and the executor hold for each.
 _TOKEN_BYTES, _SCORE_BYTES = 16, 200
@@ -46,49 +50,60 @@ class Model:
     graph: ServedGraph
     runnable: Runnable
 
+    @property
+    def chat(self) -> ChatModel | None:
+        version, allotment = self.version, self.build.allotment
+        context = allotment and allotment.context
+        return ChatModel(*self.runnable.key, version.graph.id, context) if context else None
+
 
 class Scheduler:
     def __init__(
         self, database: Database, cluster: Cluster, settings: Settings, membership: Membership
     ) -> None:
-        """Starts the pools, so Ray must be running."""
         self.cluster = cluster
         self.membership = membership
         self.storage = Storage(settings)
         self.graphs = Graphs(database, self.storage)
         self.quotas = Quotas(database, settings)
-        self.deployments = Deployments(database)
+        self.deployments = Deployments(database, self.quotas)
+        quarantine = Quarantine(settings.quarantine_seconds)
+        self.bans = Bans(database, quarantine)
         self.dispatchers = {
-            name: Dispatcher(name, Pool(offer, settings), settings)
+            name: Dispatcher(Pool(offer.device, settings), quarantine, settings)
             for name, offer in cluster.offers.items()
         }
+        self._provisioners = {
+            name: Provisioner(each, cluster, membership, settings)
+            for name, each in self.dispatchers.items()
+        }
+        self.warm_copies = WarmCopies(
+            database, self.quotas, self._provisioners, membership, self._loadable
+        )
         self._settings = settings
-        self._jobs = Jobs(database)
         self._models = CachedLookup(self._find)
-        self._builders = {
-            name: Builder(
-                offer.device,
-                self._jobs,
-                self.graphs,
-                self.dispatchers[name],
-                settings,
-                self._models.forget,
-            )
-            for name, offer in cluster.offers.items()
-        }
+        self.lifecycle = Lifecycle(
+            database,
+            self.storage,
+            self.graphs,
+            self.dispatchers,
+            membership,
+            settings,
+            self._models.forget,
+        )
 
     @property
     def ready(self) -> bool:
-        present = (name for name, offer in self.cluster.offers.items() if offer.count)
-        return all(self.dispatchers[name].executors for name in present)
+        return all(provisioner.ready for provisioner in self._provisioners.values())
 
     async def work(self) -> None:
         """Run until cancelled. Nothing is kept from before but what the database says."""
-        await asyncio.to_thread(self._jobs.resume)
         async with asyncio.TaskGroup() as tasks:
-            for name, dispatcher in self.dispatchers.items():
+            for dispatcher in self.dispatchers.values():
                 tasks.create_task(dispatcher.watch())
-                tasks.create_task(self._builders[name].work())
+            for worker in (*self._provisioners.values(), self.bans, self.warm_copies):
+                tasks.create_task(worker.work())
+            tasks.create_task(self.lifecycle.work())
 
     async def deploy(self, org_id: int, wanted: NewDeployment) -> Version:
         if wanted.budget > (most := self._settings.max_budget_seconds):
@@ -96,17 +111,24 @@ class Scheduler:
         await asyncio.to_thread(self._check_samples, org_id, wanted)
         allotments = await asyncio.to_thread(self._allot, org_id, wanted)
         version = await asyncio.to_thread(self.deployments.deploy, org_id, wanted, allotments)
-        for device in allotments:
-            self._builders[device].wake()
+        await self.bans.lift(org_id, version.id)
+        self.lifecycle.wake()
+        if wanted.promote and not version.live and version.state != "compiling":
+            return await self.lifecycle.switches.promote(org_id, f"{version.name}@{version.number}")
         return version
 
-    async def model(self, org_id: int, reference: str) -> Model:
-        """On the first of its devices that can take a request now, or else on the first."""
-        models = await self._models((org_id, reference))
+    async def model(self, org_id: int, reference: str, repeat: str | None = None) -> Model:
+        """On the first of its devices that can take a request now, or else on the first.
+
+        `repeat` is the request's idempotency key, which keeps it on one side of a canary.
+        """
+        models = (await self._models((org_id, reference))).choose(repeat)
         able = (model for model in models if self.dispatchers[model.build.device].can_take(org_id))
         return next(able, models[0])
 
-    async def run(self, model: Model, parts: Sequence[Mapping[str, Array]]) -> list[Answer]:
+    async def run(
+        self, model: Model, parts: Sequence[Mapping[str, Array]], patience: float | None = None
+    ) -> list[Answer]:
         """Run a request. Its parts queue one after another, so a large one blocks nobody."""
         if (version := model.version).context:
             raise BadRequestError(
@@ -116,16 +138,23 @@ class Scheduler:
         replies = list(map(model.graph.reply_bytes, sizes))
         self._check_reply(sum(replies), "Send smaller inputs.")
         dispatcher = self.dispatchers[model.build.device]
-        dispatcher.admit(model.version.org_id)
+        dispatcher.admit(model.runnable, patience)
         return [
-            await dispatcher.run(model.runnable, *part)
+            await dispatcher.run(model.runnable, *part, patience)
             for part in zip(parts, sizes, replies, strict=True)
         ]
 
-    def generate(self, model: Model, requests: Sequence[Request], *, live: bool = True) -> Stream:
+    def generate(
+        self,
+        model: Model,
+        requests: Sequence[Request],
+        *,
+        live: bool = True,
+        patience: float | None = None,
+    ) -> Stream:
         """Reply to some prompts. A stream that is not `live` has them only at its end."""
         version, build = model.version, model.build
-        if build.allotment is None:
+        if build.allotment is None or (chat := model.chat) is None:
             raise BadRequestError(f"{version.name} does not generate text. Use {version.route}.")
         limits = model.graph.limits(build.allotment)
         try:
@@ -140,17 +169,22 @@ class Scheduler:
         streams.admit(version.org_id)
         timing = build.timing if isinstance(build.timing, TokenTiming) else None
         return streams.open(
-            ChatModel(version.org_id, model.runnable.artifact, version.graph.id, limits.context),
+            chat,
             requests,
             prompt_tokens=prompt_tokens(timing, self._settings),
             live=live,
             nbytes=nbytes,
+            patience=patience,
         )
 
     def end_streams(self) -> None:
         """For a platform that is stopping. Their callers are told so, and pay nothing."""
         for dispatcher in self.dispatchers.values():
             dispatcher.streams.end_all(UnavailableError("The platform is stopping. Retry."))
+
+    async def _loadable(self, org_id: int, reference: str) -> tuple[Version, Runnable | ChatModel]:
+        model = (await self._models((org_id, reference))).live[0]
+        return model.version.pinned_to(model.build.device), model.chat or model.runnable
 
     def _check_reply(self, nbytes: int, fix: str) -> None:
         if nbytes > (most := self._settings.max_reply_bytes):
@@ -176,9 +210,14 @@ class Scheduler:
             except InputError as fault:
                 raise InputError(f"Sample {number} does not fit the graph. {fault}") from None
 
-    def _find(self, key: tuple[int, str]) -> list[Model]:
-        org_id, reference = key
-        version = self.deployments.get(org_id, reference)
+    def _find(self, key: tuple[int, str]) -> Split[list[Model]]:
+        version, canary = self.deployments.reached(*key)
+        if canary is None or canary.stranded(self.dispatchers):
+            return Split(self._on_devices(version))
+        return Split(self._on_devices(version), self._on_devices(canary), canary.percent)
+
+    def _on_devices(self, version: Version) -> list[Model]:
+        org_id = version.org_id
         if why := version.stranded(self.dispatchers):
             raise UnavailableError(why)
         version.check_compiled()

@@ -5,28 +5,19 @@ from __future__ import annotations
 import asyncio
 import itertools
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from luminal_billing.shares import Spent
 from luminal_executors.generation import Delta, Request
-from luminal_infra.errors import (
-    BadRequestError,
-    DeviceFullError,
-    GenerationFailedError,
-    OverloadedError,
-    ServiceError,
-    UnavailableError,
-)
+from luminal_infra.errors import OverloadedError, UnavailableError
 from luminal_infra.settings import Settings
 from luminal_scheduler.executor import ExecutorLostError
-from luminal_scheduler.orders import NEWS, ORDERS, Cancel, ChatModel, Fault, News, Start
-
-if TYPE_CHECKING:  # Nothing here needs Ray.
-    from luminal_scheduler.pool import RemoteExecutor
+from luminal_scheduler.orders import NEWS, ORDERS, Cancel, ChatModel, News, Start
+from luminal_scheduler.remote import RemoteExecutor
+from luminal_scheduler.roster import Roster
 
 
 class Stream:
@@ -36,6 +27,7 @@ class Stream:
         self.order = order
         self.nbytes = nbytes
         self.opened_ns = time.monotonic_ns()
+        self.executor: RemoteExecutor | None = None
         self._owner: Streams | None = owner
         self._unread: dict[tuple[int, int], Delta] = {}
         self._spent = Spent()
@@ -69,7 +61,7 @@ class Stream:
         self._changed.set()
         if news.spent or news.fault:
             self._spent = news.spent or self._spent
-            self.end(_error(news.fault) if news.fault else None)
+            self.end(news.fault.error() if news.fault else None)
 
     def end(self, error: Exception | None = None) -> None:
         self._error = error
@@ -89,13 +81,11 @@ class _Line:
 class Streams:
     """Those of one device type. An organisation may have so many open, of so many bytes."""
 
-    def __init__(
-        self, executors: Callable[[], Iterable[RemoteExecutor]], settings: Settings
-    ) -> None:
-        self._executors = executors
+    def __init__(self, roster: Roster, settings: Settings) -> None:
+        self._roster = roster
         self._settings = settings
         self._ids = itertools.count()
-        self._unplaced: list[Stream] = []
+        self._unplaced: deque[Stream] = deque()
         self._lines: dict[RemoteExecutor, _Line] = {}
         self._counts = Counter[int]()
         self._bytes = Counter[int]()
@@ -111,8 +101,11 @@ class Streams:
         prompt_tokens: int,
         live: bool = False,
         nbytes: int = 0,
+        patience: float | None = None,
     ) -> Stream:
-        stream = Stream(Start(model, next(self._ids), requests, live, prompt_tokens), nbytes, self)
+        self._roster.quarantine.check(model.key)
+        order = Start(model, next(self._ids), requests, live, prompt_tokens, patience)
+        stream = Stream(order, nbytes, self)
         self._counts[model.org_id] += 1
         self._bytes[model.org_id] += nbytes
         self._unplaced.append(stream)
@@ -133,28 +126,33 @@ class Streams:
             )
 
     def withdraw(self, stream: Stream) -> None:
-        order = stream.order
-        self._counts[order.model.org_id] -= 1
-        self._bytes[order.model.org_id] -= stream.nbytes
+        order, org_id = stream.order, stream.order.model.org_id
+        self._counts[org_id] -= 1
+        self._bytes[org_id] -= stream.nbytes
+        if not self._counts[org_id]:
+            del self._counts[org_id], self._bytes[org_id]
         if stream in self._unplaced:
             self._unplaced.remove(stream)
             stream.end()
-        for executor, line in self._lines.items():
-            if order.stream in line.streams:
-                executor.streams.send(ORDERS.encode(Cancel(order.model, order.stream)))
+        elif executor := stream.executor:
+            executor.streams.send(ORDERS.encode(Cancel(order.model, order.stream)))
 
     def tend(self) -> None:
         """Call this often. It finds executors for streams, and gives up on silent ones."""
         self._place()
         now, settings = time.monotonic_ns(), self._settings
-        patience, timeout = settings.queue_timeout_seconds, settings.executor_timeout_seconds
-        while self._unplaced and now - self._unplaced[0].opened_ns > patience * 1e9:
-            error = UnavailableError(f"No executor was free within {patience:g} s. Retry.")
-            self._unplaced.pop(0).end(error)
+        for stream in list(self._unplaced):
+            patience = stream.order.patience or settings.queue_timeout_seconds
+            if now - stream.opened_ns > patience * 1e9:
+                message = f"No executor was free within {patience:g} s. Retry."
+                self._unplaced.remove(stream)
+                stream.end(UnavailableError(message, code="no_executor"))
+        timeout = settings.executor_backstop_seconds
         for executor, line in self._lines.items():
             if line.streams and now - line.heard_ns > timeout * 1e9:
-                _fail(line, ExecutorLostError(f"A step of the model ran for over {timeout:g} s."))
                 executor.kill()
+                self._roster.died(executor)
+                self._fail(line, ExecutorLostError(f"The model was silent for {timeout:g} s."))
 
     def end_all(self, error: Exception) -> None:
         while self._unplaced:
@@ -162,53 +160,57 @@ class Streams:
         for executor, line in self._lines.items():
             for order in (stream.order for stream in line.streams.values()):
                 executor.streams.send(ORDERS.encode(Cancel(order.model, order.stream)))
-            _fail(line, error)
+            self._fail(line, error)
 
     def _place(self) -> None:
-        executors = [executor for executor in self._executors() if not executor.gone]
-        while executors and self._unplaced:
-            order = (stream := self._unplaced.pop(0)).order
-            # A model stays with one executor, where its requests share steps and prefixes.
-            executor = max(executors, key=lambda executor: hash((executor.id, order.model)))
+        roster = self._roster
+        while self._unplaced:
+            order = (stream := self._unplaced[0]).order
+            if not (seat := roster.placement.open_stream(order.model.key)):
+                return
+            if (executor := roster.executors[seat]).gone:
+                roster.placement.close_stream(seat, order.model.key)
+                roster.died(executor)
+                continue
             if executor not in self._lines:
                 self._lines[executor] = _Line(asyncio.create_task(self._listen(executor)))
             line = self._lines[executor]
             if not line.streams:
                 line.heard_ns = time.monotonic_ns()
-            line.streams[order.stream] = stream
+            line.streams[order.stream], stream.executor = self._unplaced.popleft(), executor
+            if order.patience:  # It has used some of that up here.
+                left = order.patience - (time.monotonic_ns() - stream.opened_ns) / 1e9
+                order = replace(order, patience=max(left, 1e-3))
             executor.streams.send(ORDERS.encode(order))
 
     async def _listen(self, executor: RemoteExecutor) -> None:
         """It never waits for a reader, so no slow client can hold up the executor."""
         line = self._lines[executor]
         try:
-            with suppress(OSError):
-                while True:
-                    for news in NEWS.decode(await executor.streams.receive()):
-                        if stream := line.streams.get(news.stream):
-                            stream.hear(news)
+            while True:
+                for news in NEWS.decode(await executor.streams.receive()):
+                    if stream := line.streams.get(news.stream):
+                        stream.hear(news)
+                        if news.spent:
+                            self._roster.quarantine.acquit(stream.order.model.key)
                         if news.spent or news.fault:
-                            line.streams.pop(news.stream, None)
-                    line.heard_ns = time.monotonic_ns()
+                            self._release(line, stream)
+                line.heard_ns = time.monotonic_ns()
+        except OSError:
+            self._roster.died(executor)
         finally:
             del self._lines[executor]
-            _fail(line, ExecutorLostError("The executor died while it made this reply. Retry."))
+            self._fail(
+                line, ExecutorLostError("The executor died while it made this reply. Retry.")
+            )
 
+    def _fail(self, line: _Line, error: Exception) -> None:
+        for stream in list(line.streams.values()):
+            self._release(line, stream)
+            stream.end(self._roster.quarantine.refusal(stream.order.model.key) or error)
 
-def _fail(line: _Line, error: Exception) -> None:
-    while line.streams:
-        line.streams.popitem()[1].end(error)
-
-
-def _error(fault: Fault) -> ServiceError:
-    match fault.of:
-        case "request":
-            return BadRequestError(fault.message)
-        case "grammar":
-            return BadRequestError(fault.message, code="invalid_json_schema")
-        case "model":
-            return GenerationFailedError(fault.message)
-        case "memory":
-            return DeviceFullError(fault.message)
-        case "platform":
-            return UnavailableError(fault.message)
+    def _release(self, line: _Line, stream: Stream) -> None:
+        assert stream.executor
+        self._roster.placement.close_stream(stream.executor.seat, stream.order.model.key)
+        del line.streams[stream.order.stream]
+        stream.executor = None

@@ -8,7 +8,9 @@ from luminal.errors import InputError
 from luminal.ir.dtypes import DType
 from luminal_scheduler.channel import Channel, answering, listen
 from luminal_scheduler.executor import Execution
+from luminal_scheduler.residency import Holdings
 
+HELD = Holdings(4, [(7, "model")], 100)
 FAULTS = {"bad input": InputError("Index 9."), "bug": KeyError("oops")}
 
 
@@ -20,7 +22,7 @@ def echo(org_id, artifact, inputs):
 
 @pytest.fixture(scope="module")
 def invitation():
-    return listen("127.0.0.1", answering(echo))
+    return listen("127.0.0.1", answering(echo, lambda seen: HELD if seen < 4 else None))
 
 
 def call(invitation, *batches):
@@ -44,6 +46,11 @@ def test_tensors_of_any_dtype_shape_and_layout_arrive_unchanged(invitation):
     for name, array in ran.outputs.items():
         np.testing.assert_array_equal(array, tensors[name], strict=True)
         assert array.flags.aligned
+
+
+def test_an_answer_says_what_the_executor_holds_only_if_that_is_news(invitation):
+    behind, current = call(invitation, ("model", {}, 3), ("model", {}, 4))
+    assert (behind.holdings, current.holdings) == (HELD, None)
 
 
 def test_a_fault_keeps_its_kind_and_leaves_the_channel_open(invitation):

@@ -15,13 +15,10 @@ from luminal_infra.errors import (
     UnavailableError,
 )
 from luminal_infra.settings import Settings
-from luminal_scheduler.channel import Channel, listen
-from luminal_scheduler.devices import DEVICES
-from luminal_scheduler.executor import Executor, ExecutorLostError
-from luminal_scheduler.lease import lease
-from luminal_scheduler.orders import ORDERS, ChatModel
-from luminal_scheduler.streams import Streams
+from luminal_scheduler.executor import ExecutorLostError
+from luminal_scheduler.orders import ChatModel
 from tests.executors.generation.models import engine, greedy, scrambled
+from tests.scheduler.pools import LocalExecutor, dispatcher_of, running, until
 
 ENDLESS = Request([1])
 BUG, BAD_INDEX = 39, 38
@@ -36,41 +33,31 @@ def slowly(tokens):
     return scrambled(tokens)
 
 
-class Remote(Executor):
-    """Both ends of an executor."""
-
-    id, gone = "remote", False
-
+class Remote(LocalExecutor):
     def _generate(self, model, loop):
         self.engine, self.model = engine(10**5, slowly)
         loop.run(self.engine, 0)
-
-    def kill(self):
-        self.streams.close()
 
 
 @pytest.fixture
 def served(tmp_path):
     @asynccontextmanager
     async def served(**options):
-        settings = Settings(home=tmp_path, **options)
-        remote = Remote(DEVICES["cpu"], "cpu", settings)
-        invitation = listen(
-            "127.0.0.1", lambda frame, send: remote.obey(ORDERS.decode(frame), send)
-        )
-        remote.streams = await Channel.open(invitation)
-        async with asyncio.timeout(60):
-            yield Streams(lambda: [remote], settings), remote
-            remote.kill()
-            while remote._loops:  # An executor drops the streams of a gateway that has gone.
-                await asyncio.sleep(0.01)
+        async with running(Settings(home=tmp_path, **options), kind=Remote) as dispatcher:
+            (remote,) = dispatcher.pool.executors.values()
+            yield dispatcher.streams, remote
+        await until(lambda: not remote._loops)  # It drops the streams of a gateway that has gone.
 
     return served
 
 
-def start(streams, *requests, org=1, live=True, nbytes=0):
+def without_executors(**options):
+    return dispatcher_of(Settings(**options), size=0).streams
+
+
+def start(streams, *requests, org=1, **options):
     model = ChatModel(org, "artifact", "graph", 0)
-    return streams.open(model, requests, prompt_tokens=64, live=live, nbytes=nbytes)
+    return streams.open(model, requests, prompt_tokens=64, **{"live": True} | options)
 
 
 async def read(stream):
@@ -112,7 +99,7 @@ async def test_closing_a_stream_stops_its_steps_and_it_pays_for_just_those_that_
 @in_a_loop
 async def test_an_endless_reply_leaves_turns_for_another_model_and_for_a_search(served):
     def search():
-        with lease(remote._settings.run_folder, "cpu"):
+        with remote._lease():
             pass
 
     async with served() as (streams, remote):
@@ -136,13 +123,23 @@ async def test_a_stream_whose_executor_is_lost_fails_and_is_free(served):
 @in_a_loop
 async def test_an_executor_that_stays_silent_is_killed(served):
     async with served(executor_timeout_seconds=0.01) as (streams, remote):
-        with lease(remote._settings.run_folder, "cpu"):
-            stream = start(streams, ENDLESS)
-            while not remote.streams.closed:
-                await asyncio.sleep(0.02)
-                streams.tend()
-        with pytest.raises(ExecutorLostError, match=r"ran for over 0\.01 s"):
-            await read(stream)
+        with remote._lease():
+            with pytest.raises(ExecutorLostError, match=r"silent for 0\.02 s"):
+                await read(start(streams, ENDLESS))
+            assert remote.dead
+
+
+@in_a_loop
+async def test_an_executor_that_is_leaving_finishes_its_streams_and_gets_no_more(served):
+    async with served() as (streams, remote):
+        await anext(stream := start(streams, ENDLESS))
+        remote.leaving = True
+        await until(lambda: not streams._roster.placement.seats)
+        with pytest.raises(UnavailableError, match=r"No executor was free within 0\.01 s"):
+            await read(start(streams, ENDLESS, patience=0.01))
+        await anext(stream)
+        assert remote.gateways and (await stream.close()).execution_ns > 0
+        await until(lambda: not remote.gateways)
 
 
 @in_a_loop
@@ -177,7 +174,7 @@ async def test_a_stream_whose_own_graph_fails_pays_for_the_steps_before_that(ser
 
 @pytest.mark.parametrize("limit", [{"max_queued_requests": 2}, {"max_queued_bytes": 100}])
 def test_an_organisation_may_only_have_so_much_open(limit):
-    streams = Streams(list, Settings(**limit))
+    streams = without_executors(**limit)
     first, _ = (start(streams, ENDLESS, nbytes=50) for _ in range(2))
     with pytest.raises(OverloadedError):
         streams.admit(1)
@@ -187,7 +184,7 @@ def test_an_organisation_may_only_have_so_much_open(limit):
 
 
 def test_a_stream_does_not_wait_for_ever_on_an_empty_pool():
-    streams = Streams(list, Settings(queue_timeout_seconds=1e-9))
+    streams = without_executors(queue_timeout_seconds=1e-9)
     stream = start(streams, ENDLESS)
     streams.tend()
     with pytest.raises(UnavailableError, match="No executor was free"):

@@ -39,6 +39,7 @@ async def status(services: TheServices, caller: TheCaller) -> Status:
         )
         for name, offer in cluster.offers.items()
     ]
+    bans = await services.scheduler.bans.of(caller.org_id)
     return Status(
         url=services.url,
         version=VERSION,
@@ -48,6 +49,7 @@ async def status(services: TheServices, caller: TheCaller) -> Status:
         pools=pools,
         default_device=cluster.default,
         warnings=list(cluster.warnings),
+        quarantined=[ban for ban in bans if caller.sees(ban.model)],
     )
 
 

@@ -150,4 +150,7 @@ def status(
         for p in found.pools
     )
     show_table(("DEVICE", "EXECUTORS", "MEMORY", "QUEUED"), pools)
+    for ban in found.quarantined:
+        until = f"{ban.until.astimezone():%H:%M:%S}"
+        show(f"\n{ban.model} is quarantined on {ban.device} until {until}: {ban.reason}.")
     show("\n".join([f"\nThe default device is {found.default_device}.", *found.warnings]))
