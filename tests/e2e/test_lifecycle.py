@@ -43,12 +43,15 @@ def test_what_was_acknowledged_survives_a_kill_of_everything(own):
             threads.submit(call_until_it_fails, client)
         eventually(lambda: len(answered) > 50)
         client.deploy(graphs.affine(), "unfinished", budget=0, wait="none")
+        job = client.submit_infer("unfinished", {"x": np.zeros((1, 4), np.float32)})
         for process in own.processes():
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
     own.up()
     with own.client() as client:
+        assert client.job_result(job.id, timeout=180)["y"].tolist() == [[1, 1, 1]]
+        assert len(client.requests(model="unfinished")) == 1
         receipts = client.requests(limit=1000)
         while page := client.requests(limit=1000, before=receipts[-1].id):
             receipts += page
@@ -66,9 +69,41 @@ def test_what_was_acknowledged_survives_a_kill_of_everything(own):
         )
         eventually(lambda: client.model("unfinished").state == "ready")
 
-    psutil.Process(own.pid).kill()  # Ray's processes are orphans now.
+    gateway = psutil.Process(own.pid)
+    gateway.parent().kill()
+    gateway.kill()  # Ray's processes are orphans now.
     assert own.json("down") == {"stopped": True}
     assert own.processes() == []
+
+
+@pytest.mark.long
+def test_a_platform_comes_back_at_its_address_after_losing_its_gateway_or_its_ray(own):
+    def answers():
+        with suppress(lm.LuminalError):
+            return client.infer("lookup", {"ids": [1]})["rows"].tolist() == [[4, 5, 6, 7]]
+
+    def named(part):
+        return {process for process in own.processes() if part in " ".join(process.cmdline()[:4])}
+
+    own.up()
+    with own.client() as client:
+        client.deploy(graphs.lookup(), "lookup", budget=0)
+        for part in ("luminal_gateway.startup", "gcs_server"):
+            (victim,), before = named(part), named("ServeReplica")
+            victim.kill()
+            eventually(lambda before=before: not before & set(own.processes()))
+            eventually(answers)
+    own.json("down")
+    assert own.processes() == []
+
+
+def test_a_ray_cluster_that_is_not_there_is_named(own):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        done = own.luminal("up", "--port", 0, "--ray-address", address)
+    assert done.returncode == 1
+    assert f"No Ray head answers at {address}" in done.stderr and "Traceback" not in done.stderr
 
 
 def test_ctrl_c_leaves_no_process_behind_even_in_the_middle_of_a_search(own):

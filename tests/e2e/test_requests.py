@@ -125,7 +125,7 @@ def test_an_upload_resumes_and_sends_no_weights_twice(stranger, tmp_path, monkey
     assert (graph.id, sum(sent)) == (hashlib.sha256(file.read_bytes()).hexdigest(), graph.size)
     sent.clear()
     stranger.deploy(layers(tmp_path / "second.lmg", 5, 1, 2, 3), budget=0)
-    assert 2**18 < sum(sent) < 2**18 + 20_000
+    assert sent == [256 * 256 * 4]
 
 
 def test_a_whole_file_is_taken_too_and_a_wrong_piece_is_not(platform, stranger, tmp_path):
