@@ -64,6 +64,7 @@ class Dispatcher:
         self._settings = settings
         self._gauge = Gauge(self.placement, time.monotonic_ns)
         self._futures: dict[Entry, asyncio.Future[Answer]] = {}
+        self._deadlines: dict[Entry, asyncio.TimerHandle] = {}
         self._warming = 0
         metrics.streams.labels(self.device).set_function(lambda: len(self.streams))
         metrics.queued_requests.labels(self.device).set_function(lambda: len(self.queue))
@@ -106,22 +107,12 @@ class Dispatcher:
         self._quarantine.check(runnable.key)
         entry = Entry(runnable, inputs, sizes, time.monotonic_ns(), reply_bytes)
         future = self._futures[entry] = asyncio.Future[Answer]()
-        seconds, loop = patience or self._settings.queue_timeout_seconds, future.get_loop()
-
-        def expire() -> None:
-            nonlocal timer
-            excused = not patience and self.placement.is_loading(runnable.key)
-            if not excused and self.queue.withdraw(entry):
-                self._fail([entry], self._none_free(seconds))
-            else:  # If it is running, it may yet come back to the queue.
-                timer = loop.call_later(max(seconds, _TICK_SECONDS), expire)
-
-        timer = loop.call_later(seconds, expire)
+        self._set_deadline(entry, patience)
         try:
             self.placement.submit(entry)
             return await future
         finally:
-            timer.cancel()
+            self._deadlines.pop(entry).cancel()
             self.queue.withdraw(entry)
             del self._futures[entry]
 
@@ -135,9 +126,11 @@ class Dispatcher:
             while time.monotonic() < deadline:
                 self._quarantine.check(model.key)
                 homes = self.placement.homes(model.key, copies)
-                pulses = await asyncio.gather(*(self._load(seat, errand) for seat in homes))
+                pulses = await asyncio.gather(
+                    *(self._load(seat, model.key, errand) for seat in homes)
+                )
                 for seat, pulse in zip(homes, pulses, strict=True):
-                    self.placement.learn(seat, pulse and pulse.holdings)
+                    self.placement.learn(seat, pulse.holdings if pulse else None)
                 if fault := next((pulse.fault for pulse in pulses if pulse and pulse.fault), None):
                     raise fault.error()
                 if pulses and all(pulses):
@@ -156,10 +149,22 @@ class Dispatcher:
                 self.streams.tend()
                 await asyncio.sleep(_TICK_SECONDS)
 
+    def _set_deadline(self, entry: Entry, patience: float | None) -> None:
+        seconds = patience or self._settings.queue_timeout_seconds
+        loop = asyncio.get_running_loop()
+        self._deadlines[entry] = loop.call_later(seconds, self._expire, entry, patience)
+
+    def _expire(self, entry: Entry, patience: float | None) -> None:
+        excused = not patience and self.placement.is_loading(entry.runnable.key)
+        if not excused and self.queue.withdraw(entry):
+            self._fail([entry], self._none_free(patience or self._settings.queue_timeout_seconds))
+        else:  # If it is running, it may yet come back to the queue.
+            self._set_deadline(entry, patience and max(patience, _TICK_SECONDS))
+
     async def _load_for_queue(self, seat: Seat, key: Key) -> None:
         holdings, load_ns = None, 0
         try:
-            if pulse := await self._load(seat, Errand(load=key)):
+            if pulse := await self._load(seat, key, Errand(load=key)):
                 holdings, load_ns = pulse.holdings, pulse.load_ns
                 if pulse.fault:
                     raise pulse.fault.error()
@@ -170,15 +175,18 @@ class Dispatcher:
                 self._fail(self.queue.take_all(key), error)
         self.placement.loaded(seat, key, holdings, load_ns)
 
-    async def _load(self, seat: Seat, errand: Errand) -> Pulse | None:
+    async def _load(self, seat: Seat, key: Key, errand: Errand) -> Pulse | None:
         """None if the executor is lost."""
         if not (executor := self.roster.executors.get(seat)):
             return None
+        executor.loads.append(key)
         try:
             pulse = await executor.load(errand, self._settings.executor_timeout_seconds)
         except ExecutorLostError:
             self.roster.died(executor)
             return None
+        finally:
+            executor.loads.remove(key)
         if pulse.load_ns:
             metrics.model_loads.labels(self.device).inc()
         return pulse

@@ -137,6 +137,7 @@ class Placement:
         seat = next((seat for seat in holders if seat.streams.total() < STREAMS_PER_SEAT), None)
         if seat := seat or min(chain(holders, self._sample()), key=_BURDEN, default=None):
             seat.streams[key] += 1
+            seat.worked_ns += 1  # Or a stream between two readings of demand would leave no trace.
             self._hold(seat, key)
         return seat
 

@@ -11,6 +11,7 @@ from luminal_infra.errors import UnavailableError
 from luminal_scheduler.channel import Channel, Invitation, answering, listen
 from luminal_scheduler.executor import Execution, Executor, ExecutorLostError
 from luminal_scheduler.orders import ERRANDS, ORDERS, PULSES, Errand, Pulse
+from luminal_scheduler.residency import Key
 from luminal_scheduler.seats import Seat
 
 
@@ -46,6 +47,8 @@ class RemoteExecutor:
         self.seat = Seat(name)
         self.lasting = introduction.lasting
         self.kill = kill
+        self.loads: list[Key] = []
+        """Those under way, for the queue or for warming."""
         self._introduction = introduction
         self._channels: set[Channel] = set()
         self._dismissed = False

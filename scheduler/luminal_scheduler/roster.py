@@ -70,7 +70,7 @@ class Roster:
         batch = seat.batch or []
         suspects = {entry.runnable.key for entry in batch}
         if not any(entry.crashes for entry in batch):
-            suspects.update(seat.loading, seat.streams)
+            suspects.update(executor.loads, seat.streams)
         for entry in batch:
             entry.crashed()
         # A model may well answer other requests between the deaths that one request causes.
@@ -131,7 +131,8 @@ class Roster:
                 self.lose(executor, "A model hung it.")
             elif pulse.leaving:
                 self.placement.leave(seat)
-                if not seat.occupied and self.executors.pop(seat, None):
+                if not seat.occupied and seat in self.executors:
+                    del self.executors[seat]
                     _log.info("Executor %s has drained", seat.name)
 
     def _ban(self, keys: Iterable[Key], reason: str) -> None:

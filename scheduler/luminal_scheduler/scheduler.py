@@ -101,8 +101,10 @@ class Scheduler:
         async with asyncio.TaskGroup() as tasks:
             for dispatcher in self.dispatchers.values():
                 tasks.create_task(dispatcher.watch())
-            for worker in (*self._provisioners.values(), self.bans, self.warm_copies):
-                tasks.create_task(worker.work())
+            for provisioner in self._provisioners.values():
+                tasks.create_task(provisioner.work())
+            tasks.create_task(self.bans.work())
+            tasks.create_task(self.warm_copies.work())
             tasks.create_task(self.lifecycle.work())
 
     async def deploy(self, org_id: int, wanted: NewDeployment) -> Version:

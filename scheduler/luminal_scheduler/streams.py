@@ -16,6 +16,7 @@ from luminal_infra.errors import OverloadedError, UnavailableError
 from luminal_infra.settings import Settings
 from luminal_scheduler.executor import ExecutorLostError
 from luminal_scheduler.orders import NEWS, ORDERS, Cancel, ChatModel, News, Start
+from luminal_scheduler.quarantine import MOST_CRASHES
 from luminal_scheduler.remote import RemoteExecutor
 from luminal_scheduler.roster import Roster
 
@@ -28,6 +29,8 @@ class Stream:
         self.nbytes = nbytes
         self.opened_ns = time.monotonic_ns()
         self.executor: RemoteExecutor | None = None
+        self.losses = 0
+        self._begun = False
         self._owner: Streams | None = owner
         self._unread: dict[tuple[int, int], Delta] = {}
         self._spent = Spent()
@@ -55,7 +58,13 @@ class Stream:
         await self._ended.wait()
         return self._spent
 
+    @property
+    def repeatable(self) -> bool:
+        """Whether it is still wanted, and none of its text has come."""
+        return self._owner is not None and not self._begun
+
     def hear(self, news: News) -> None:
+        self._begun = True
         for delta in news.deltas:
             delta.merge_into(self._unread)
         self._changed.set()
@@ -166,6 +175,9 @@ class Streams:
         roster = self._roster
         while self._unplaced:
             order = (stream := self._unplaced[0]).order
+            if refusal := roster.quarantine.refusal(order.model.key):
+                self._unplaced.popleft().end(refusal)
+                continue
             if not (seat := roster.placement.open_stream(order.model.key)):
                 return
             if (executor := roster.executors[seat]).gone:
@@ -198,11 +210,20 @@ class Streams:
                 line.heard_ns = time.monotonic_ns()
         except OSError:
             self._roster.died(executor)
+            self._start_again(line)
         finally:
             del self._lines[executor]
             self._fail(
                 line, ExecutorLostError("The executor died while it made this reply. Retry.")
             )
+
+    def _start_again(self, line: _Line) -> None:
+        for stream in reversed(list(line.streams.values())):
+            stream.losses += 1
+            if stream.repeatable and stream.losses < MOST_CRASHES:
+                self._release(line, stream)
+                stream.opened_ns = time.monotonic_ns()
+                self._unplaced.appendleft(stream)
 
     def _fail(self, line: _Line, error: Exception) -> None:
         for stream in list(line.streams.values()):

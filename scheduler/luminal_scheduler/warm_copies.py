@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from typing import TypeAlias
 
 from sqlalchemy import func, select, update
@@ -46,6 +45,7 @@ class WarmCopies:
         self._provisioners = provisioners
         self._membership = membership
         self._find = find
+        self._renewals: dict[tuple[int, str], asyncio.Task[None]] = {}
 
     async def warm(self, org_id: int, reference: str, minimum: int | None) -> Warmth:
         """Load it now. A minimum belongs to the name, and passes on to each new live version."""
@@ -68,28 +68,33 @@ class WarmCopies:
         )
 
     async def work(self) -> None:
-        """A model that is slow to load holds up no other's renewal."""
-        renewals: dict[tuple[int, str], asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
                 await asyncio.sleep(_ROUND_SECONDS)
-                if not self._membership.leads:
-                    continue
-                renewals = {name: task for name, task in renewals.items() if not task.done()}
-                floors = Counter[str]()
-                with suppress(SQLAlchemyError):
-                    for name, copies in (await asyncio.to_thread(self._minimums)).items():
-                        try:
-                            version, model = await self._find(*name)
-                        except LuminalError:  # It has no version that could answer.
-                            continue
-                        device = version.builds[0].device
-                        floors[device] = max(floors[device], copies)
-                        if name not in renewals:
-                            dispatcher = self._provisioners[device].dispatcher
-                            renewals[name] = tasks.create_task(_renew(dispatcher, model, copies))
-                    for device, provisioner in self._provisioners.items():
-                        provisioner.warm_copies = floors[device]
+                try:
+                    if self._membership.leads:
+                        await self._renew_all(tasks)
+                except SQLAlchemyError:  # The database logs its own absence.
+                    pass
+                except Exception:
+                    _log.exception("Cannot keep the warm copies")
+
+    async def _renew_all(self, tasks: asyncio.TaskGroup) -> None:
+        """Each in a task, so that a model which is slow to load holds up no other."""
+        self._renewals = {name: task for name, task in self._renewals.items() if not task.done()}
+        floors = Counter[str]()
+        for name, copies in (await asyncio.to_thread(self._minimums)).items():
+            try:
+                version, model = await self._find(*name)
+            except LuminalError:  # It has no version that could answer.
+                continue
+            device = version.builds[0].device
+            floors[device] = max(floors[device], copies)
+            if name not in self._renewals:
+                dispatcher = self._provisioners[device].dispatcher
+                self._renewals[name] = tasks.create_task(_renew(dispatcher, model, copies))
+        for device, provisioner in self._provisioners.items():
+            provisioner.warm_copies = floors[device]
 
     def _settle(self, org_id: int, name: str, minimum: int | None) -> int:
         ours, column = deployments.c.org_id == org_id, deployments.c.warm_copies

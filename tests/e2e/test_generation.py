@@ -137,15 +137,13 @@ def test_replies_are_transformers_after_preemption_and_it_is_free(model, client,
         assert receipt.charge_nanousd == -(-receipt.execution_ns // 20_000)
 
 
-def test_a_killed_executor_fails_its_streams_for_free_and_is_replaced(
+def test_a_killed_executor_is_replaced_and_an_unstreamed_reply_is_made_again_and_charged_once(
     platform, tiny, client, post, together
 ):
     (executor,) = (p for p in platform.processes() if "ServeReplica" in " ".join(p.cmdline()))
     prompt = tiny.prompt(0, 9)
-    (lost,) = together(tiny, [prompt], 20, meanwhile=executor.kill)
-    assert (lost.status_code, "executor died" in lost.text) == (503, True)
-    assert (client.usage().failed_requests, client.usage().charge_nanousd) == (1, 0)
-    texts, (receipt,) = outcomes(client, [post(tiny, prompt, 20)])
+    texts, (receipt,) = outcomes(client, together(tiny, [prompt], 20, meanwhile=executor.kill))
+    assert (client.usage().requests, client.usage().failed_requests) == (1, 0)
     assert texts == tiny.expected([prompt], 20) and receipt.load_ns > 0
 
 

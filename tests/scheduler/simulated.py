@@ -148,7 +148,7 @@ class World:
 
 
 def simulate(executors, models, seconds, *, least=None, seed=0):
-    """Popularity follows Zipf's law. Ten bursts at a time, on any model, add half as much again."""
+    """Popularity follows Zipf's law. About ten bursts at a time add half as much again."""
     rng, world = random.Random(seed), World(executors if least is None else least)
     catalogue = [runnable(number % max(models // 10, 1), str(number)) for number in range(models)]
     weights = list(itertools.accumulate(1 / rank for rank in range(1, models + 1)))
@@ -193,6 +193,6 @@ if __name__ == "__main__":
         ("1,000, fixed", 1000, None),
         ("400 to 1,000", 1000, 400),
     ]:
-        print(f"\nExecutors: {title}; {10 * executors:,} models; 60 s")
-        for name, value in simulate(executors, 10 * executors, 60, least=least).items():
+        print(f"\nExecutors: {title}; {10 * executors:,} models; 30 s")
+        for name, value in simulate(executors, 10 * executors, 30, least=least).items():
             print(f"  {name:26}{round(value, 3):,}", flush=True)

@@ -121,6 +121,16 @@ async def test_a_stream_whose_executor_is_lost_fails_and_is_free(served):
 
 
 @in_a_loop
+async def test_a_reply_that_had_not_begun_is_made_by_the_next_executor(served):
+    async with served() as (streams, remote):
+        with remote._lease():
+            stream = start(streams, Request([2], 9), live=False)
+            remote.kill()
+            ((delta,),) = await read(stream)
+        assert delta.ids == greedy([2], 9) and (await stream.close()).steps == 9
+
+
+@in_a_loop
 async def test_an_executor_that_stays_silent_is_killed(served):
     async with served(executor_timeout_seconds=0.01) as (streams, remote):
         with remote._lease():
