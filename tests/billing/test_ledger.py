@@ -86,7 +86,9 @@ def test_pages_miss_no_receipt_of_the_same_instant(ledger, receipt):
         "UPDATE prices SET nanousd_per_second = 0",
     ],
 )
-def test_the_database_refuses_to_change_the_past(database, ledger, receipt, statement):
+def test_the_database_refuses_to_change_the_past(database, ledger, receipt, statement, request):
+    if statement.startswith("REPLACE") and request.config.getoption("postgres"):
+        pytest.skip("Only SQLite has this statement.")
     append(ledger, receipt("r"))
     with pytest.raises(IntegrityError, match="append-only"), database.write() as connection:
         connection.exec_driver_sql(statement)

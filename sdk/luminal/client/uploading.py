@@ -14,7 +14,7 @@ from luminal.client.steps import ApiError, Call, Steps, UnreachableError, blocki
 
 Report: TypeAlias = Callable[[Progress], object]
 
-_PAUSES = (0.2, 1, 2, 4, 8, 15, 15, 15)  # Long enough, together, for a gateway to restart.
+_PAUSES = (0.2, 1, 2, 4, 8, 15, 15, 15, 30, 30)  # Long enough, together, for a gateway to restart.
 _PASSING = (409, 502, 503, 504)  # A 409 says that a piece has expired meanwhile.
 
 
