@@ -96,7 +96,10 @@ def start_serve() -> None:
 
     # Serve would talk on the terminal. Let it join the platform's log.
     logging.getLogger("ray.serve").handlers = logging.getLogger().handlers.copy()
-    serve.start(proxy_location="Disabled")
+    try:
+        serve.start(proxy_location="Disabled")
+    except ValueError:  # Another gateway took the controller's name just then.
+        serve.start(proxy_location="Disabled")
 
 
 def _has_died(node: Any) -> bool:

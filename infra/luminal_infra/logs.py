@@ -14,5 +14,6 @@ def configure_logging(settings: Settings) -> None:
     handler = RotatingFileHandler(settings.log_file, maxBytes=20 * MIB, backupCount=4)
     handler.setFormatter(formatter)
     logging.basicConfig(level=settings.log_level, handlers=[handler], force=True)
-    logging.getLogger("alembic").setLevel(logging.WARNING)
+    for library in ("alembic", "boto3", "botocore"):  # At DEBUG, boto3 would log its credentials.
+        logging.getLogger(library).setLevel(logging.WARNING)
     logging.captureWarnings(True)
