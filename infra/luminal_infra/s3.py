@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import boto3
@@ -16,6 +17,9 @@ from botocore.exceptions import BotoCoreError, ClientError
 from luminal_infra.errors import StartupError, UnavailableError
 from luminal_infra.settings import MIB
 from luminal_infra.store import Stored, checked, lost, replacing
+
+if TYPE_CHECKING:
+    from types_boto3_s3 import S3Client
 
 # Few and short attempts, since a request may be waiting.
 _PATIENCE = Config(
@@ -41,6 +45,7 @@ class S3Store:
         self._url = url
         self._bucket = parts.netloc
         self._prefix = f"{parts.path.strip('/')}/".lstrip("/")
+        self._client: S3Client
         try:
             self._client = boto3.Session().client("s3", endpoint_url=endpoint, config=_PATIENCE)
         except (BotoCoreError, ValueError) as error:
