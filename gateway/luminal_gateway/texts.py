@@ -14,7 +14,7 @@ from luminal.ir import dims
 from luminal.ir.dtypes import Array
 from luminal.ir.packing import Packing
 from luminal_infra.errors import BadRequestError
-from luminal_scheduler.graphs import ServedGraph
+from luminal_scheduler.served import ServedGraph
 
 MOST_INPUTS = 2048
 MOST_CHARACTERS = 4_000_000

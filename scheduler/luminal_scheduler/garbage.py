@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from json import JSONDecodeError
 
 from sqlalchemy import delete, select, tuple_
 
@@ -14,7 +15,7 @@ from luminal_infra.store import Stored
 from luminal_scheduler import holds
 from luminal_scheduler.storage import Storage
 
-_KINDS = ("artifacts", "blobs", "graphs", "samples", "tokenizers")
+_KINDS = ("artifacts", "blobs", "graphs", "outlines", "samples", "tokenizers")
 _log = logging.getLogger(__name__)
 
 
@@ -49,7 +50,8 @@ class Garbage:
         for org_id in org_ids:
             try:
                 self._sweep(org_id)
-            except UnavailableError as error:  # With a listing lost, no blob is known to be unused.
+            except (UnavailableError, JSONDecodeError) as error:
+                # With a listing lost or damaged, none of its blobs is known to be unused.
                 _log.warning("Cannot collect the garbage of organisation %d: %s", org_id, error)
 
     def _sweep(self, org_id: int) -> None:

@@ -1,66 +1,28 @@
-"""Uploaded graphs: checked whole, stored, and kept parsed for the request path."""
+"""Uploaded graphs: checked whole, stored, and kept in outline for the request path."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 
 from sqlalchemy import Connection, select, update
 
-from luminal import lmg
 from luminal.bundle import TOKENIZER, Bundle, ChatTask
 from luminal.client.pieces import Piece
-from luminal.client.records import Allotment, StoredGraph
-from luminal.errors import FormatError, UnsupportedError
-from luminal.ir import dims, independence, signature
-from luminal.ir.batching import Batching
+from luminal.client.records import StoredGraph
+from luminal.errors import FormatError
+from luminal.ir import signature
 from luminal_executors import BadInputError
-from luminal_executors.generation import Limits, Vocabulary
+from luminal_executors.generation import Vocabulary
 from luminal_infra.database import Database
 from luminal_infra.errors import NotFoundError
 from luminal_infra.schema import graphs, now
-from luminal_scheduler import holds
+from luminal_scheduler import holds, outlines
 from luminal_scheduler.pieces import Pieces
 from luminal_scheduler.quotas import Quotas
+from luminal_scheduler.served import ServedGraph, read_servable
 from luminal_scheduler.storage import GRAPH_FILE, Storage
 
-_PARSED_GRAPHS = 256
-
-
-@dataclass(frozen=True, eq=False)
-class ServedGraph:
-    """The weights stay in the mapped file; the gateway never touches them."""
-
-    bundle: Bundle
-    batching: Batching | None
-    not_batched_because: str | None
-
-    def limits(self, allotment: Allotment) -> Limits:
-        task, paging = self.bundle.task, self.bundle.main.paging
-        assert isinstance(task, ChatTask) and paging is not None
-        return Limits(task.vocabulary, allotment.context, allotment.cache_pages, paging.page_tokens)
-
-    def reply_bytes(self, sizes: Mapping[str, int]) -> int:
-        return sum(
-            math.prod(dims.evaluate(size, sizes) for size in node.shape) * node.dtype.itemsize
-            for node in self.bundle.main.outputs.values()
-        )
-
-
-def read_servable(file: Path) -> ServedGraph:
-    bundle = lmg.read(file)
-    if isinstance(bundle.task, ChatTask):  # Its state is a cache, and the engine makes its batches.
-        return ServedGraph(bundle, None, None)
-    if states := list(bundle.main.states):
-        raise UnsupportedError(
-            f"The graph keeps state between calls ({', '.join(states)}), but any executor may "
-            "answer any request. Make each state an input and an output, or use lm.compile."
-        )
-    proof = independence.prove(bundle.main)
-    if isinstance(proof, Batching):
-        return ServedGraph(bundle, proof, None)
-    return ServedGraph(bundle, None, proof.reason)
+_OUTLINES_IN_MEMORY = 256
 
 
 def find_graph(connection: Connection, org_id: int, graph_id: str) -> StoredGraph:
@@ -76,7 +38,7 @@ class Graphs:
         self._storage = storage
         self._quotas = Quotas(database, storage.settings)
         self.pieces = Pieces(database, storage)
-        self.served = lru_cache(_PARSED_GRAPHS)(self._read)
+        self.served = lru_cache(_OUTLINES_IN_MEMORY)(self._outline)
 
     def add(
         self,
@@ -101,6 +63,7 @@ class Graphs:
         with holds.storing(self._database, org_id):
             if tokenizer:
                 self._storage.put_tokenizer(org_id, graph_id, tokenizer)
+            self._storage.put_outline(org_id, graph_id, partial(outlines.write, graph))
             self._storage.put_graph(org_id, graph_id, [piece.id for piece in pieces], file)
             with self._database.write() as connection:
                 connection.execute(statement)
@@ -123,10 +86,17 @@ class Graphs:
         with self._database.read() as connection:
             return find_graph(connection, org_id, graph_id)
 
-    def _read(self, org_id: int, graph_id: str) -> ServedGraph:
+    def whole(self, org_id: int, graph_id: str) -> ServedGraph:
+        """With its nodes and its mapped weights, which `served` lacks. This is slow."""
         entry = self._storage.graph(org_id, graph_id)
         entry.keep_for(graph := read_servable(entry.folder / GRAPH_FILE))
         return graph
+
+    def _outline(self, org_id: int, graph_id: str) -> ServedGraph:
+        def make(file: Path) -> None:
+            outlines.write(self.whole(org_id, graph_id), file)
+
+        return outlines.read(self._storage.outline(org_id, graph_id, make))
 
 
 def _tokenizer(bundle: Bundle) -> bytes | None:

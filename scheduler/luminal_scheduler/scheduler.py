@@ -21,7 +21,7 @@ from luminal_scheduler.cluster import Cluster
 from luminal_scheduler.deployments import Deployments
 from luminal_scheduler.dispatcher import Answer, Dispatcher
 from luminal_scheduler.fitting import fit
-from luminal_scheduler.graphs import Graphs, ServedGraph
+from luminal_scheduler.graphs import Graphs
 from luminal_scheduler.lifecycle import Lifecycle
 from luminal_scheduler.orders import ChatModel
 from luminal_scheduler.pool import Pool
@@ -30,6 +30,7 @@ from luminal_scheduler.quarantine import Quarantine
 from luminal_scheduler.queueing import Runnable
 from luminal_scheduler.quotas import Quotas
 from luminal_scheduler.routing import Split
+from luminal_scheduler.served import ServedGraph
 from luminal_scheduler.storage import Storage
 from luminal_scheduler.streams import Stream
 from luminal_scheduler.timing import SMALLEST_FULL_BATCH, Timing
@@ -196,7 +197,7 @@ class Scheduler:
 
     def _allot(self, org_id: int, wanted: NewDeployment) -> dict[str, Allotment | None]:
         offers = self.cluster.choose(wanted.device)
-        graph = self.graphs.served(org_id, self.graphs.get(org_id, wanted.graph).id)
+        graph = self.graphs.whole(org_id, self.graphs.get(org_id, wanted.graph).id)
         needs = footprint(graph.bundle, wanted.precision)
         return fit(needs, wanted.max_context, offers, self._settings)
 

@@ -9,7 +9,7 @@ import json
 import shutil
 import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from luminal_executors.artifact import digest
 from luminal_infra.errors import NotFoundError, UnavailableError
 from luminal_infra.settings import Settings
 from luminal_infra.store import open_store
+from luminal_scheduler import outlines
 from luminal_scheduler.disk_cache import DiskCache, Entry, is_link
 
 GRAPH_FILE = "graph.lmg"
@@ -75,6 +76,21 @@ class Storage:
                 stream.write(content)
                 hashed.result()
         return whole.hexdigest()
+
+    def put_outline(self, org_id: int, graph_id: str, write: Callable[[Path], None]) -> None:
+        with self.scratch() as scratch:
+            write(file := Path(scratch) / "outline")
+            self.store.put(_outline_key(org_id, graph_id), file)
+
+    def outline(self, org_id: int, graph_id: str, write: Callable[[Path], None]) -> Path:
+        """`write` makes it, if the store has none in today's format."""
+
+        def fill(folder: Path) -> None:
+            if not self.store.has(key):
+                self.put_outline(org_id, graph_id, write)
+            self.store.get(key, folder / "outline")
+
+        return self._cache.get(key := _outline_key(org_id, graph_id), fill).folder / "outline"
 
     def put_tokenizer(self, org_id: int, graph_id: str, tokenizer: bytes) -> None:
         """Apart from its graph, which an executor has no other use for."""
@@ -164,6 +180,10 @@ def piece_key(org_id: int, piece_id: str) -> str:
 
 def _graph_key(org_id: int, graph_id: str) -> str:
     return f"{org_id}/graphs/{graph_id}.json"
+
+
+def _outline_key(org_id: int, graph_id: str) -> str:
+    return f"{org_id}/outlines/{graph_id}.{outlines.FORMAT}"
 
 
 def _tokenizer_key(org_id: int, graph_id: str) -> str:

@@ -12,7 +12,7 @@ from luminal.ir.dtypes import Array
 from luminal.ir.program import Program
 from luminal_infra.errors import DeviceFullError
 from luminal_infra.settings import Settings
-from luminal_scheduler.graphs import ServedGraph
+from luminal_scheduler.served import ServedGraph
 
 Run = Callable[[Mapping[str, Array]], Awaitable[int]]
 """Runs inputs as a batch of their own, and gives its execution time."""

@@ -36,7 +36,7 @@ class Trials:
     ) -> Timing | TokenTiming | None:
         """None if it takes no made-up request. It is loaded all the same."""
         await self.load(org_id, graph_id, artifact, allotment)
-        graph = await asyncio.to_thread(self._graphs.served, org_id, graph_id)
+        graph = await asyncio.to_thread(self._graphs.whole, org_id, graph_id)
         if allotment:
             model = ChatModel(org_id, artifact, graph_id, allotment.context)
             return await measure_tokens(graph.limits(allotment), partial(self._generate, model))

@@ -16,8 +16,9 @@ from luminal_infra import schema
 from luminal_infra.errors import ConflictError, QuotaError, UnavailableError
 from luminal_infra.settings import Settings
 from luminal_scheduler.disk_cache import DiskCache
-from luminal_scheduler.graphs import Graphs, read_servable
+from luminal_scheduler.graphs import Graphs
 from luminal_scheduler.pieces import Pieces
+from luminal_scheduler.served import read_servable
 from luminal_scheduler.storage import Storage
 
 BODY = np.random.default_rng(0).standard_normal((512, 512), np.float32)

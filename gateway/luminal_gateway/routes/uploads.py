@@ -16,7 +16,7 @@ from luminal.errors import FormatError, UnsupportedError
 from luminal_gateway import texts
 from luminal_gateway.services import Services, TheCaller, TheServices
 from luminal_infra.errors import BadRequestError, UnavailableError
-from luminal_scheduler.graphs import read_servable
+from luminal_scheduler.served import read_servable
 
 router = APIRouter(prefix="/api", tags=["Uploads"])
 

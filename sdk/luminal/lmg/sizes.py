@@ -25,32 +25,34 @@ def encode_dim(value: Dim) -> Any:
 
 
 def decode_dim(data: object, names: Mapping[str, Dim]) -> Dim:
-    seen = 0
-
-    def decode(part: object, depth: int) -> Dim:
-        nonlocal seen
-        seen += 1
-        check_limit(seen, 2 * MAX_DIM_SYMBOLS, "parts in one size")
+    """From an untrusted file, so its extent is checked before any algebra is done."""
+    level, parts, depth = [data], 0, 0
+    while level:
+        check_limit(parts := parts + len(level), 2 * MAX_DIM_SYMBOLS, "parts in one size")
         check_limit(depth, 3 * MAX_DIM_DEPTH + 2, "levels in one size")
-        match part:
-            case str(name) if name in names:
-                return names[name]
-            case str(name):
-                raise FormatError(f"the size {name!r:.80} is not declared")
-            case ["+", *terms]:
-                return dims.total(decode(term, depth + 1) for term in terms)
-            case ["*", *factors]:
-                # Stored sizes are multiplied out already, so nothing here can swell.
-                operands = [decode(factor, depth + 1) for factor in factors]
-                if any(len(dims.terms(operand)) > 1 for operand in operands):
-                    raise FormatError("a size multiplies a sum; store it multiplied out")
-                return dims.product(operands)
-            case ["//" | "%" | "min" | "max" as op, left, right]:
-                # Not simplified again: it must equal the sizes that constructors derive.
-                return dims.lift(Call(op, decode(left, depth + 1), decode(right, depth + 1)))
-        return checked(part, int, "a size that is neither a name nor an expression")
+        level = [operand for part in level if isinstance(part, list) for operand in part[1:]]
+        depth += 1
+    return check_dim(parse_dim(data, names))
 
-    return check_dim(decode(data, 0))
+
+def parse_dim(data: object, names: Mapping[str, Dim]) -> Dim:
+    match data:
+        case str(name) if name in names:
+            return names[name]
+        case str(name):
+            raise FormatError(f"the size {name!r:.80} is not declared")
+        case ["+", *terms]:
+            return dims.total(parse_dim(term, names) for term in terms)
+        case ["*", *factors]:
+            # Stored sizes are multiplied out already, so nothing here can swell.
+            operands = [parse_dim(factor, names) for factor in factors]
+            if any(len(dims.terms(operand)) > 1 for operand in operands):
+                raise FormatError("a size multiplies a sum; store it multiplied out")
+            return dims.product(operands)
+        case ["//" | "%" | "min" | "max" as op, left, right]:
+            # Not simplified again: it must equal the sizes that constructors derive.
+            return dims.lift(Call(op, parse_dim(left, names), parse_dim(right, names)))
+    return checked(data, int, "a size that is neither a name nor an expression")
 
 
 def check_dim(value: Dim) -> Dim:

@@ -1,0 +1,47 @@
+"""A graph that the platform can serve, with the proof that its requests may share a batch."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from luminal import lmg
+from luminal.bundle import Bundle, ChatTask
+from luminal.client.records import Allotment
+from luminal.errors import UnsupportedError
+from luminal.ir import dims, independence
+from luminal.ir.batching import Batching
+from luminal_executors.generation import Limits
+
+
+@dataclass(frozen=True, eq=False)
+class ServedGraph:
+    bundle: Bundle
+    batching: Batching | None
+    not_batched_because: str | None
+
+    def limits(self, allotment: Allotment) -> Limits:
+        task, paging = self.bundle.task, self.bundle.main.paging
+        assert isinstance(task, ChatTask) and paging is not None
+        return Limits(task.vocabulary, allotment.context, allotment.cache_pages, paging.page_tokens)
+
+    def reply_bytes(self, sizes: Mapping[str, int]) -> int:
+        return sum(
+            math.prod(dims.evaluate(size, sizes) for size in node.shape) * node.dtype.itemsize
+            for node in self.bundle.main.outputs.values()
+        )
+
+
+def read_servable(file: Path) -> ServedGraph:
+    bundle = lmg.read(file)
+    if isinstance(bundle.task, ChatTask):  # Its state is a cache, and the engine makes its batches.
+        return ServedGraph(bundle, None, None)
+    if states := list(bundle.main.states):
+        raise UnsupportedError(
+            f"The graph keeps state between calls ({', '.join(states)}), but any executor may "
+            "answer any request. Make each state an input and an output, or use lm.compile."
+        )
+    proof = independence.prove(bundle.main)
+    if isinstance(proof, Batching):
+        return ServedGraph(bundle, proof, None)
+    return ServedGraph(bundle, None, proof.reason)
