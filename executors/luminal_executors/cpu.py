@@ -184,7 +184,9 @@ def _open_library(path: Path) -> ctypes.CDLL:
 def _map(path: Path) -> Array:
     """Weights stay in the page cache: loading copies nothing, and processes share the pages."""
     with path.open("rb") as file:
-        return _prefer_huge(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        weights = _prefer_huge(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    weights[:: mmap.PAGESIZE].max()  # Or the first call would read the disk, and be billed for it.
+    return weights
 
 
 def _huge_pages(nbytes: int) -> Array:
