@@ -1,6 +1,7 @@
 """Uploaded graphs: checked whole, stored, and kept in outline for the request path."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -49,6 +50,10 @@ class Graphs:
         pieces: Sequence[Piece] = (),
     ) -> StoredGraph:
         """The file is stored before its row. Give its `pieces` if it came as those."""
+        with suppress(NotFoundError):  # One that is stored keeps the pieces that it has.
+            known = self.renew(org_id, graph_id)
+            self.pieces.abandon(org_id, pieces)
+            return known
         tokenizer = _tokenizer(graph.bundle)
         pieces = pieces or self.pieces.put_all(org_id, file)
         statement = self._database.insert_if_absent(graphs).values(
@@ -71,7 +76,7 @@ class Graphs:
                 return _renew(connection, org_id, graph_id)
 
     def add_samples(self, org_id: int, samples_id: str, file: Path) -> None:
-        nbytes = self._storage.nbytes(org_id) + file.stat().st_size
+        nbytes = self.pieces.stored_bytes(org_id) + file.stat().st_size
         with self._database.read() as connection:
             self._quotas.check_stored_bytes(connection, org_id, nbytes)
         with holds.storing(self._database, org_id):
