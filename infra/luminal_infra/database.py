@@ -1,9 +1,10 @@
 """Opening the database, SQLite or PostgreSQL, and bringing its schema up to date."""
 
 import logging
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from typing import Any
 
@@ -31,12 +32,12 @@ _POSTGRES_OPTIONS = {
     "keepalives_idle": "2",
     "keepalives_interval": "1",
 }
-# The timeout frees the lock of a gateway that freezes or is cut off while it holds it.
-_POSTGRES_WRITE_LOCK = (
-    "SELECT set_config('idle_in_transaction_session_timeout', '30s', true), "
-    "pg_advisory_xact_lock(hashtext('luminal'))"
-)
-_POSTGRES_SNAPSHOT = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+# A gateway that freezes or is cut off in a transaction must not keep its locks. Those of a
+# heartbeat or a receipt go soonest, since the others' heartbeats and receipts wait for them.
+_POSTGRES_BRIEF = "SET idle_in_transaction_session_timeout = '5s'"
+_POSTGRES_PATIENT = "SET LOCAL idle_in_transaction_session_timeout = '30s'"
+_POSTGRES_WRITE_LOCK = f"{_POSTGRES_PATIENT}; SELECT pg_advisory_xact_lock(hashtext('luminal'))"
+_POSTGRES_SNAPSHOT = f"{_POSTGRES_PATIENT}; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
 _RETRY_SECONDS = 0.5
 _log = logging.getLogger(__name__)
 
@@ -55,6 +56,8 @@ class Database:
         self._sqlite = url.startswith("sqlite")
         self._engine = _open_sqlite(url) if self._sqlite else _open_postgres(url)
         self._failed_at: float | None = None
+        # Writers wait here, or they would hold every connection while they wait for PostgreSQL.
+        self._queue = nullcontext() if self._sqlite else threading.Lock()
 
     @property
     def reachable(self) -> bool:
@@ -75,7 +78,7 @@ class Database:
         whatever happens meanwhile, on rows from which no serial one draws conclusions.
         """
         begin = "BEGIN IMMEDIATE" if self._sqlite else _POSTGRES_WRITE_LOCK if serial else None
-        with self._transaction(begin) as connection:
+        with self._queue if serial else nullcontext(), self._transaction(begin) as connection:
             yield connection
 
     def now(self, connection: Connection) -> datetime:
@@ -170,7 +173,7 @@ def _open_postgres(text: str) -> Engine:
             "Percent-encode any @, : or / in the password."
         ) from None
     try:
-        return create_engine(
+        engine = create_engine(
             url.set(query=_POSTGRES_OPTIONS | dict(url.query)),
             pool_size=8,
             max_overflow=8,
@@ -181,3 +184,10 @@ def _open_postgres(text: str) -> Engine:
         raise StartupError(
             "PostgreSQL needs its driver: pip install 'luminal-cloud[postgres]'."
         ) from None
+    event.listen(engine, "connect", _configure_postgres)
+    return engine
+
+
+def _configure_postgres(connection: Any, _: object) -> None:
+    connection.execute(_POSTGRES_BRIEF)
+    connection.commit()

@@ -6,14 +6,13 @@ import secrets
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, delete, insert, select, update
 from sqlalchemy.exc import SQLAlchemyError
 
-from luminal_infra.database import Database
+from luminal_infra.database import Database, DatabaseUnavailableError
 from luminal_infra.schema import gateways
 
 Report: TypeAlias = Mapping[str, Any]
@@ -64,8 +63,12 @@ class Membership:
         loop = asyncio.get_running_loop()
         with ThreadPoolExecutor(1) as thread:  # Its own, so that it never waits behind other work.
             while True:
-                with suppress(SQLAlchemyError):  # The database logs its own absence.
+                try:
                     await loop.run_in_executor(thread, self.beat)
+                except DatabaseUnavailableError:
+                    pass  # It logs its own absence.
+                except SQLAlchemyError as error:
+                    _log.warning("The database refused a heartbeat: %s", error)
                 await asyncio.sleep(_BEAT_SECONDS)
 
     def beat(self) -> None:

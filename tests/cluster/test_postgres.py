@@ -1,8 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
-from sqlalchemy import func, insert, select
+from sqlalchemy import func, insert, select, text
 from sqlalchemy.exc import IntegrityError
 
 from luminal_infra.database import Database
@@ -39,6 +39,37 @@ def test_a_write_that_is_not_serial_waits_for_no_other(pair):
         with pair[1].write(serial=False) as connection:
             connection.execute(insert(orgs).values(name="acme"))
         assert waiting.scalar(COUNT) == 1
+
+
+def test_writers_that_wait_for_another_gateway_leave_connections_for_reads(pair):
+    def write():
+        with pair[1].write():
+            pass
+
+    def waiting():
+        with pair[1].read() as connection:
+            return connection.scalar(text("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+
+    with ThreadPoolExecutor(32) as threads, pair[0].write():
+        writes = [threads.submit(write) for _ in range(32)]
+        eventually(lambda: all(each.running() for each in writes) and waiting())
+        assert {waiting() for _ in range(200)} == {1}
+    assert [each.result() for each in writes] == [None] * 32
+
+
+def test_a_gateway_that_freezes_in_a_write_loses_its_rows_to_the_others(pair):
+    """As with the receipt of a request that its caller then repeats through another gateway."""
+
+    def add(connection):
+        connection.execute(pair[0].insert_if_absent(orgs).values(name="acme"))
+
+    with pytest.raises(UnavailableError), ExitStack() as frozen:
+        add(frozen.enter_context(pair[0].write(serial=False)))
+        with pair[1].write(serial=False) as connection:
+            connection.exec_driver_sql("SET LOCAL lock_timeout = '20s'")
+            add(connection)
+    with pair[1].read() as connection:
+        assert connection.scalar(COUNT) == 1
 
 
 def test_a_read_sees_one_moment(pair):

@@ -23,7 +23,9 @@ async def live() -> dict[str, bool]:
 @router.get("/v2/health/ready")
 async def ready(services: TheServices) -> Response:
     """Whether every pool has an executor, and the database answers."""
-    is_ready = services.scheduler.ready and services.database.reachable
+    # One that hangs fails no call, but it stops the heartbeats.
+    answers = services.database.reachable and services.membership.in_touch
+    is_ready = services.scheduler.ready and answers
     return JSONResponse({"ready": is_ready}, 200 if is_ready else 503)
 
 
