@@ -13,6 +13,7 @@ from boto3.exceptions import Boto3Error
 from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from s3transfer.exceptions import RetriesExceededError, S3DownloadFailedError
 
 from luminal_infra.errors import StartupError, UnavailableError
 from luminal_infra.settings import MIB
@@ -31,7 +32,7 @@ _PATIENCE = Config(
 _PARTS = TransferConfig(
     multipart_threshold=16 * MIB, multipart_chunksize=16 * MIB, io_chunksize=MIB
 )
-_FAULTS = (BotoCoreError, Boto3Error, ClientError)
+_FAULTS = (BotoCoreError, Boto3Error, ClientError, RetriesExceededError, S3DownloadFailedError)
 _log = logging.getLogger(__name__)
 
 

@@ -1,5 +1,7 @@
 import os
+import threading
 from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -63,6 +65,30 @@ def test_a_listing_has_what_is_below_a_folder_and_was_not_deleted(store, source)
 def test_a_key_cannot_leave_the_store(store, key):
     with pytest.raises(ValueError, match="Not an object key"):
         store.has(key)
+
+
+class BreakingOff(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_response(200)
+        self.send_header("Content-Length", "1000")
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(b"weights")
+
+
+def test_a_download_that_breaks_off_is_an_outage_and_leaves_no_file(monkeypatch, tmp_path):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_EC2_METADATA_DISABLED"):
+        monkeypatch.setenv(name, "true")
+    with HTTPServer(("127.0.0.1", 0), BreakingOff) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        store = open_store(Settings(store_url="s3://models", store_endpoint=endpoint))
+        with pytest.raises(UnavailableError, match="cannot reach its object store"):
+            store.get("1/blobs/abc", tmp_path / "new" / "copy")
+        server.shutdown()
+    assert list(tmp_path.glob("new/*")) == []
 
 
 @pytest.mark.cluster
