@@ -1,5 +1,6 @@
 """What Ray's cluster has of each device type, and which device a worker is to use."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,11 +12,13 @@ from ray.exceptions import RayError, RayTaskError
 from luminal.client.devices import check_offered, device_names
 from luminal_executors import host, open_device
 from luminal_executors.gpus import GPUS
+from luminal_infra.errors import StartupError
 from luminal_infra.local_ray import ACCELERATOR_LABEL, accelerator_resource
 from luminal_infra.settings import Settings
 from luminal_scheduler.devices import DEVICES, DeviceType, Offer
 
 _PROBE_SECONDS = 120
+_log = logging.getLogger(__name__)
 
 
 class Cluster:
@@ -25,7 +28,12 @@ class Cluster:
     """
 
     def __init__(self, settings: Settings, warnings: Sequence[str]) -> None:
-        """Opens one device of each type, so that one which cannot serve is never offered."""
+        """Opens one device of each type, so that one which cannot serve is not offered."""
+        if unknown := {*settings.min_executors, *settings.max_executors} - set(DEVICES):
+            raise StartupError(
+                f"There is no device {min(unknown)!r}. LUMINAL_MIN_EXECUTORS and "
+                f"LUMINAL_MAX_EXECUTORS take these: {', '.join(DEVICES)}."
+            )
         self.default = settings.default_device
         self.offers: dict[str, Offer] = {}
         self._most = settings.max_executors
@@ -35,9 +43,13 @@ class Cluster:
         counts = count_devices(_nodes())
         self._known = {"cpu", *counts, *filter(self._most.get, self._most)}
         unusable = self._probe(counts)
+        # Where machines come and go, one that fails says nothing of the next.
+        for name in ["cpu", *(self._most if settings.ray_address else ())]:
+            if why := unusable.pop(name, None):
+                _log.warning("Cannot open a device of the type %s. %s", name, why)
         self._faults += (f"The {name} is not in use. {why}" for name, why in unusable.items())
         for name in DEVICES:
-            if name in self._known and (name == "cpu" or name not in unusable):
+            if name in self._known and name not in unusable:
                 self.offers[name] = self._offer(name, counts[name])
 
     @property
