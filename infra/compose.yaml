@@ -62,8 +62,7 @@ services:
       ray start --block --head --port 6379 --num-cpus 0 --include-dashboard false
       --object-store-memory 134217728
     healthcheck:
-      test: [CMD, ray, health-check, --address, "ray-head:6379"]
-      timeout: 20s
+      test: [CMD, bash, -c, "</dev/tcp/ray-head/6379"]
       start_period: 2m
 
   # A node with one of Ray's CPUs holds one executor, whose threads use all of its cores.

@@ -1,4 +1,6 @@
 import pickle
+import re
+from pathlib import Path
 
 import pytest
 
@@ -38,3 +40,11 @@ def test_a_worker_gets_no_secret_and_on_a_shared_ray_uses_its_own_home(monkeypat
         "/worker/cache",
         "/gateway/store",
     )
+
+
+def test_each_setting_has_one_row_in_the_manual():
+    docs = Path(__file__).parents[2] / "docs"
+    text = "".join((docs / page).read_text() for page in ("serving.md", "cluster.md"))
+    cells = re.findall(r"^\| (`LUMINAL_[^|]*)", text, re.MULTILINE)
+    names = re.findall(r"LUMINAL_(\w+)", "".join(cells))
+    assert sorted(names) == sorted(map(str.upper, Settings.model_fields))
