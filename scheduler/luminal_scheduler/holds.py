@@ -17,7 +17,7 @@ from luminal_infra.schema import compile_jobs, holds, now
 
 # These end the hold of a process that died.
 SWEEP_TIME = timedelta(seconds=30)
-_STORING_TIME = timedelta(hours=6)
+_STORING_TIME = timedelta(minutes=30)
 _POLL_SECONDS = 0.1
 
 

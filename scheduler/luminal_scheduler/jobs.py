@@ -7,12 +7,12 @@ from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, or_, select, update
+from sqlalchemy import Connection, Select, Subquery, case, func, literal, or_, select, update
 
 from luminal.client.records import Allotment, Progress
 from luminal_infra.database import Database
 from luminal_infra.membership import orphaned
-from luminal_infra.schema import builds, compile_jobs, now, versions
+from luminal_infra.schema import UtcTime, builds, compile_jobs, now, versions
 from luminal_scheduler import events, holds
 from luminal_scheduler.compile_task import Built, Job
 from luminal_scheduler.releases import Name
@@ -35,22 +35,23 @@ class Jobs:
         self._owner = owner
 
     def claim(self, device: str, lane: str, *, search: bool) -> Job | None:
-        """Take the oldest search, or the oldest compile without one. Rebuilds come last."""
+        """Take a search, or a compile without one. Organisations take turns; rebuilds go last."""
         with self._database.read() as connection:  # Idle lanes must not contend with the ledger.
             if connection.scalar(_ANY_UNFINISHED) is None:
                 return None
-        build, version = builds.c, versions.c
+        build, version, turns = builds.c, versions.c, _last_turns(search=search)
         query = (
             select(_job.id, _job.build_id, _job.budget, _job.crashes, _job.rebuild)
             .add_columns(build.version_id, build.device, build.allotment)
             .add_columns(version.deployment_id, version.number, version.org_id)
             .add_columns(version.graph_id, version.precision, version.samples)
             .select_from(compile_jobs.join(builds).join(versions))
+            .outerjoin(turns, turns.c.org_id == _job.org_id)
             .where(_job.state == "queued", build.device == device, _ITS_TURN)
             .where(_job.budget > 0 if search else _job.budget == 0)
             .where(or_(_job.not_before.is_(None), _job.not_before <= now()))
             .where(_job.org_id.not_in(holds.being_swept()))
-            .order_by(_job.rebuild, _job.id)
+            .order_by(_job.rebuild, turns.c.ended_at.nulls_first(), _job.id)
             .limit(1)
         )
         with self._database.write() as connection:
@@ -135,6 +136,18 @@ class Jobs:
         held = (_job.state == "running") & (_job.owner == self._owner) & (_job.lane == job.lane)
         statement = update(compile_jobs).where(_job.id == job.id, held).values(values)
         return bool(connection.execute(statement).rowcount)
+
+
+def _last_turns(*, search: bool) -> Subquery:
+    """When each organisation that waits last had a lane of this kind. A running job has it now."""
+    waiting = select(_before.org_id).where(_before.state == "queued")
+    ended_at = case((_job.state == "running", literal(now(), UtcTime)), else_=_job.finished_at)
+    return (
+        select(_job.org_id, func.max(ended_at).label("ended_at"))
+        .where(_job.org_id.in_(waiting), _job.budget > 0 if search else _job.budget == 0)
+        .group_by(_job.org_id)
+        .subquery()
+    )
 
 
 def _builds_of(job: Job) -> Select[int]:

@@ -43,7 +43,6 @@ class Lifecycle:
         self.switches = Switches(database, self._load, on_change)
         self._membership = membership
         self._settings = settings
-        self._storage = storage
         self._rebuilds = Rebuilds(database)
         self._garbage = Garbage(database, storage, timedelta(seconds=settings.garbage_seconds))
         self._trials = {name: Trials(graphs, each, settings) for name, each in dispatchers.items()}
@@ -90,10 +89,8 @@ class Lifecycle:
 
     def _collect(self) -> None:
         self._garbage.sweep()
-        if self._settings.ray_address:
+        if self._settings.ray_address:  # Each gateway prunes its own machine.
             prune_everywhere(self._settings)
-        else:
-            self._storage.prune_cache()
 
     async def _as_leader(self, chore: Callable[[], None], seconds: float) -> None:
         while True:

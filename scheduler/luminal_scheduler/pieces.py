@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from itertools import takewhile
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, select, update
 
 from luminal.client.pieces import Piece, contents, cut
 from luminal_infra.database import Database
@@ -37,31 +37,38 @@ class Pieces:
         self._check_size(wanted)
         if not wanted:
             return []
-        until, nbytes = self._clock() + _UPLOAD_LIFE, self._storage.nbytes(org_id)
+        until, count = self._clock() + _UPLOAD_LIFE, self._begin_count(org_id)
         rows = [{"org_id": org_id, "wanted_until": until, **dict(piece)} for piece in wanted]
         # These are announced anew, in case their sizes were given wrongly before.
         unsent = delete(pieces).where(_this(org_id, bindparam("piece")), _UNSTORED)
-        promised = select(func.sum(pieces.c.size)).where(pieces.c.org_id == org_id, _UNSTORED)
         with holds.storing(self._database, org_id), self._database.write() as connection:
             connection.execute(unsent, [{"piece": piece.id} for piece in wanted])
             connection.execute(self._database.insert_if_absent(pieces), rows)
             _want(connection, org_id, wanted, until)
             if missing := _missing(connection, org_id, wanted):
-                nbytes += int(connection.scalar(promised) or 0)
-                self._quotas.check_stored_bytes(connection, org_id, nbytes)
+                self._quotas.check_stored_bytes(connection, org_id, count(connection))
         return missing
+
+    def stored_bytes(self, org_id: int) -> int:
+        """All that counts towards the quota: what is stored, and what uploads have announced."""
+        count = self._begin_count(org_id)
+        with self._database.read() as connection:
+            return count(connection)
 
     def put(self, org_id: int, piece_id: str, file: Path) -> None:
         """The caller has checked that the id is the file's hash."""
         this = _this(org_id, piece_id) & (pieces.c.size == file.stat().st_size)
-        with self._database.read() as connection:
-            row = connection.execute(select(pieces).where(this)).first()
-        if row is None or not (row.stored_at or row.wanted_until > self._clock()):
-            raise ConflictError("No upload expects this piece; list it in POST /api/uploads first.")
-        if row.stored_at is None:
-            self._storage.store.put(piece_key(org_id, piece_id), file)
-            with self._database.write() as connection:
-                connection.execute(update(pieces).where(this).values(stored_at=self._clock()))
+        with holds.storing(self._database, org_id):
+            with self._database.read() as connection:
+                row = connection.execute(select(pieces).where(this)).first()
+            if row is None or not (row.stored_at or row.wanted_until > self._clock()):
+                raise ConflictError(
+                    "No upload expects this piece; list it in POST /api/uploads first."
+                )
+            if row.stored_at is None:
+                self._storage.store.put(piece_key(org_id, piece_id), file)
+                with self._database.write() as connection:
+                    connection.execute(update(pieces).where(this).values(stored_at=self._clock()))
 
     def put_all(self, org_id: int, file: Path) -> list[Piece]:
         whole = cut(file)
@@ -116,6 +123,20 @@ class Pieces:
         if gone:
             with self._database.write() as connection:
                 connection.execute(delete(pieces).where(_this(org_id, bindparam("piece"))), gone)
+
+    def _begin_count(self, org_id: int) -> Callable[[Connection], int]:
+        """The store is too slow to list in a transaction. Rows tell of pieces that came since."""
+        piece = pieces.c
+        recent = select(piece.id, piece.size).where(
+            piece.org_id == org_id, piece.wanted_until >= self._clock()
+        )
+        listed = {found.key: found.size for found in self._storage.store.list(str(org_id))}
+
+        def count(connection: Connection) -> int:
+            announced = {piece_key(org_id, row.id): row.size for row in connection.execute(recent)}
+            return sum((announced | listed).values())
+
+        return count
 
     def _check_size(self, whole: Sequence[Piece]) -> None:
         size, most = sum(piece.size for piece in whole), self._storage.settings.max_graph_bytes

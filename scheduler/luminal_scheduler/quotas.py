@@ -54,7 +54,9 @@ class Quotas:
         """`nbytes` is the organisation's total after the change."""
         if nbytes > (most := self.limits(connection, org_id).stored_bytes):
             fault = f"That makes {nbytes:,} stored bytes, and your quota is {most:,}."
-            fix = "Remove models or old versions with `luminal delete`"
+            fix = (
+                "Remove models or old versions with `luminal delete` and wait for their files to go"
+            )
             raise _refusal(connection, org_id, fault, fix, "--stored-bytes SIZE")
 
     def check_search(self, connection: Connection, org_id: int, seconds: float) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 from luminal.client.releasing import Cause, Release
-from luminal_infra.schema import builds, compile_jobs, deployments, releases, versions
+from luminal_infra.schema import builds, compile_jobs, deployments, now, releases, versions
 from luminal_scheduler import events
 from luminal_scheduler.versions import UNFINISHED
 
@@ -98,4 +98,4 @@ def call_off(connection: Connection, build_ids: Collection[int]) -> None:
     unfinished = job.build_id.in_(build_ids) & job.state.in_(UNFINISHED)
     connection.execute(delete(compile_jobs).where(unfinished, job.state == "queued"))
     statement = update(compile_jobs).where(unfinished)
-    connection.execute(statement.values(state="cancelled", progress=None))
+    connection.execute(statement.values(state="cancelled", progress=None, finished_at=now()))

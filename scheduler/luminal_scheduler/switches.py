@@ -158,10 +158,14 @@ def _afresh(name: Name, version: Version) -> Version:
 
 
 def _check_canary(version: Version, current: Version) -> None:
-    if version.live or not current.live:
+    if version.live:
         raise ConflictError(
-            f"A canary shares requests with another version that is live, and {version.name} has "
-            "none. Leave out --percent, or name another version."
+            f"{version.name}@{version.number} is live, so it gets all that no canary does. "
+            "Give --percent to another version."
+        )
+    if not current.live:
+        raise ConflictError(
+            f"{version.name} has no live version for a canary to share with. Leave out --percent."
         )
     check_interchangeable(current, version.graph, "Leave out --percent.")
 

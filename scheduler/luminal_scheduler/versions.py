@@ -194,13 +194,13 @@ def plan_deploy(
     serving = [version for version in history if version.percent]
     search = (wanted.budget,) if wanted.budget else ()
     recipe = (graph.id, wanted.precision, wanted.samples, list(allotments.items()))
+    if not wanted.replace:
+        for version in serving or newest:
+            check_interchangeable(version, graph, "Use another name, or pass --replace.")
     for version in (*serving, *newest):
         if version.recipe == recipe:
             behind = [build for build in version.builds if build.promised_budget < wanted.budget]
             return Plan(version, {build.device: search for build in behind})
-    if not wanted.replace:
-        for version in serving or newest:
-            check_interchangeable(version, graph, "Use another name, or pass --replace.")
     return Plan(None, dict.fromkeys(allotments, (0, *search)))
 
 

@@ -195,3 +195,11 @@ def test_overload_delays_a_job_and_only_its_own_faults_fail_it(world, faults, st
 
     asyncio.run(run())
     assert (world.state(job), bodies) == (state, [b"question"] * calls)
+
+
+def test_submitting_and_cancelling_cannot_fill_the_store(world):
+    for _ in range(3):
+        world.book.cancel(world.caller, world.submit(body=bytes(90)))
+    world.submit()
+    world.book.sweep()
+    assert [found.size for found in world.storage.store.list("jobs")] == [len(ASKED.body)]

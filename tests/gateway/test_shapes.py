@@ -27,7 +27,7 @@ BAD_CALL = {"id": "1", "function": {"name": "f", "arguments": "{"}}
 
 def writer_of(wanted):
     found = prompt(TEMPLATES["qwen3"], tools=[tool("f")])
-    return wanted.writer(Reply("1", 0, [found], [Request(found.ids)], "artifact"))
+    return wanted.writer(Reply("1", 0, [found], [Request(found.ids)], "0123456789abcdef" * 4))
 
 
 def streamed(writer, text, size, finish="stop"):
@@ -56,6 +56,11 @@ def test_a_streamed_chat_adds_up_to_the_whole_one(size):
         assert calls == [("f", '{"a": 1}', 29), ("f", '{"a": 2}', 29)]
     pieces = [call for c in chunks for call in c["choices"][0]["delta"].get("tool_calls", ())]
     assert size > 1 or len(pieces) == 2 * (1 + len('{"a": 1}'))
+
+
+def test_every_chunk_names_the_artifact_that_ran():
+    chunks = streamed(writer_of(asked(stream=True)), "Hello", 2)
+    assert {chunk["system_fingerprint"] for chunk in chunks} == {"fp_0123456789abcdef"}
 
 
 def test_a_call_that_is_cut_short_does_not_finish_as_one():

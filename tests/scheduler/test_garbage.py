@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from luminal_executors import Artifact
+from luminal_gateway.accounts import Accounts
 from luminal_infra.errors import NotFoundError
 from luminal_infra.schema import now
 from luminal_infra.settings import Settings
@@ -99,3 +100,16 @@ def test_a_graph_that_nothing_uses_goes_after_its_grace(deploy, database, storag
     assert contents(storage) == {"first", "second"}
     with pytest.raises(NotFoundError, match="upload it"):
         deploy("third")
+
+
+def test_one_organisations_damaged_listing_keeps_its_files_and_not_anothers(
+    deploy, jobs, database, storage, store, garbage
+):
+    deploy("first")
+    finish(jobs, artifact := store("code"))
+    storage.put_bytes(f"{ORG}/artifacts/{artifact}.json", b"{")
+    Accounts(database).create_org("other")
+    storage.put_tokenizer(2, "unused", b"stray")
+    garbage.sweep()
+    garbage.sweep()
+    assert contents(storage) == {"code", "weights"}

@@ -5,9 +5,12 @@ from collections import Counter
 
 import pytest
 from ray import exceptions as ray
+from sqlalchemy import insert, select
 
 from luminal.client.quotas import NewQuota
+from luminal.client.records import NewDeployment
 from luminal.errors import CompileError
+from luminal_infra import schema
 from luminal_infra.database import DatabaseUnavailableError
 from luminal_infra.errors import ConflictError, NotFoundError, QuotaError, UnavailableError
 from luminal_scheduler.compile_task import Built
@@ -221,3 +224,26 @@ def test_only_what_may_be_its_own_fault_costs_a_job_a_try(deploy, jobs, error, a
         job = claim(jobs)
         assert judge(job, error).action == action
         jobs.retry(job, "")
+
+
+def test_deploying_again_a_tried_version_with_another_signature_still_needs_replace(ship, deploy):
+    ship("first", "a")
+    ship("other", "b", promote=False, replace=True)
+    with pytest.raises(ConflictError, match="--replace"):
+        deploy("other")
+    assert deploy("other", replace=True).number == 2
+
+
+def test_organisations_take_turns_at_the_compiler(deploy, deployments, jobs, database):
+    with database.write() as connection:
+        connection.execute(insert(schema.orgs).values(name="other"))
+        graph = connection.execute(select(schema.graphs)).mappings().first()
+        connection.execute(insert(schema.graphs).values({**graph, "org_id": 2}))
+    for org_id, name in ((ORG, "a"), (ORG, "b"), (ORG, "c"), (2, "a"), (2, "b")):
+        wanted = NewDeployment(name=name, graph=graph["id"], budget=0)
+        deployments.deploy(org_id, wanted, {"cpu": None})
+    turns = []
+    while job := claim(jobs):
+        turns.append(job.org_id)
+        jobs.succeed(job, Built("artifact", "1"), None)
+    assert turns == [ORG, 2, ORG, 2, ORG]

@@ -128,16 +128,15 @@ class JobBook:
             connection.execute(delete(jobs).where(expired, ~UNFINISHED))
             connection.execute(update(jobs).where(expired, jobs.c.state == "queued").values(ending))
         settled = self.clock() - _ORPHAN_AGE
-        old = {found.key for found in self.storage.store.list("jobs") if found.stored_at < settled}
+        stored = list(self.storage.store.list("jobs"))
+        needed: dict[str, bool] = {}
         with self.database.read() as connection:
-            for job_id, attempt, waits in connection.execute(
-                select(jobs.c.id, jobs.c.attempts, UNFINISHED)
-            ):
-                old.discard(result_key(job_id, attempt))
-                if waits:
-                    old.discard(body_key(job_id))
-        for key in old:
-            self.storage.store.delete(key)
+            rows = connection.execute(select(jobs.c.id, jobs.c.attempts, UNFINISHED))
+            for job_id, attempt, unfinished in rows:
+                needed |= {result_key(job_id, attempt): True, body_key(job_id): unfinished}
+        for found in stored:
+            if not needed.get(found.key, found.stored_at >= settled):
+                self.storage.store.delete(found.key)
 
     def _admit(self, connection: Connection, caller: Caller, wanted: Submission) -> Job | None:
         """The job that this repeats, if any. Refuses one for which there is no room."""

@@ -12,7 +12,7 @@ router = APIRouter(prefix="/api", tags=["Accounts"])
 def get_quota(services: TheServices, caller: TheCaller, org: str | None = None) -> Quota:
     caller.require("deploy")
     scheduler, org_id = services.scheduler, services.org_id(caller, org)
-    limits, used = scheduler.quotas.standing(org_id, scheduler.storage.nbytes(org_id))
+    limits, used = scheduler.quotas.standing(org_id, scheduler.graphs.pieces.stored_bytes(org_id))
     return Quota(org=org or caller.org, limits=limits, used=used)
 
 
