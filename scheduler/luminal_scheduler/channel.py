@@ -1,4 +1,4 @@
-"""The short way to an executor: a socket for batches, one for streams, and some for errands.
+"""The short way to an executor: sockets for batches, streams, errands and its witness.
 
 A call to a Ray actor takes longer than a small model does. So Ray only carries the invitation,
 with its secret, and the work travels here.
@@ -10,8 +10,9 @@ import logging
 import secrets
 import socket
 import threading
+import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Self, TypeAlias
 
@@ -26,6 +27,7 @@ Run: TypeAlias = Callable[[int, str, Mapping[str, Array]], Execution]
 Hear: TypeAlias = Callable[[bytes, frames.Send], None]
 
 _GREETING_SECONDS = _CONNECT_SECONDS = 10.0
+_AFTER_FAILURE_SECONDS = 0.1
 _BUFFER_BYTES = 2**22
 # A gateway whose machine vanishes closes no socket. Have the kernel give it up, where it can.
 _PERSISTENCE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_USER_TIMEOUT": 30_000}
@@ -45,35 +47,35 @@ class Invitation:
 def listen(host: str, hear: Hear, guests: set[socket.socket] | None = None) -> Invitation:
     """The executor's end. It listens in threads of its own for as long as the process lives.
 
-    `guests` has a member for each open connection.
+    `guests` has each open connection that has shown the secret.
     """
     present = set() if guests is None else guests
     listener = socket.create_server((host, 0))
     invitation = Invitation(host, listener.getsockname()[1], secrets.token_bytes(32))
 
-    def attend(connection: socket.socket) -> None:
-        present.add(connection)
-        try:
-            _attend(connection, invitation.secret, hear)
-        finally:
-            present.discard(connection)
-
     def accept() -> None:
         while True:
-            threading.Thread(target=attend, args=[listener.accept()[0]], daemon=True).start()
+            try:
+                arguments = listener.accept()[0], invitation.secret, hear, present
+                threading.Thread(target=_attend, args=arguments, daemon=True).start()
+            except (OSError, RuntimeError) as error:  # Out of descriptors or threads, for now.
+                _log.warning("Cannot take a connection: %s", error)
+                time.sleep(_AFTER_FAILURE_SECONDS)
 
     threading.Thread(target=accept, daemon=True).start()
     return invitation
 
 
-def _attend(connection: socket.socket, secret: bytes, hear: Hear) -> None:
+def _attend(
+    connection: socket.socket, secret: bytes, hear: Hear, guests: set[socket.socket]
+) -> None:
     writing = threading.Lock()
 
     def send(frame: bytes) -> None:
         with writing:
             connection.sendall(frame)
 
-    with suppress(OSError), connection, connection.makefile("rb") as stream:
+    with suppress(OSError), connection, connection.makefile("rb") as stream, ExitStack() as end:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option in filter(lambda option: hasattr(socket, option), _PERSISTENCE):
@@ -82,6 +84,8 @@ def _attend(connection: socket.socket, secret: bytes, hear: Hear) -> None:
         if not hmac.compare_digest(stream.read(len(secret)), secret):
             return
         connection.settimeout(None)
+        guests.add(connection)
+        end.callback(guests.discard, connection)
         while len(prefix := stream.read(frames.LENGTH.size)) == frames.LENGTH.size:
             (length,) = frames.LENGTH.unpack(prefix)
             if len(frame := stream.read(length)) < length:

@@ -1,4 +1,4 @@
-"""Does what `Placement` decides for one device type: sends batches and loads, and answers."""
+"""Does what `Placement` decides for one device type: sends batches, and answers requests."""
 
 from __future__ import annotations
 
@@ -13,14 +13,11 @@ from luminal.errors import InputError
 from luminal.ir.dtypes import Array
 from luminal_billing.shares import Batch, Share, split
 from luminal_infra import metrics
-from luminal_infra.errors import (
-    DeviceFullError,
-    OverloadedError,
-    UnavailableError,
-)
+from luminal_infra.errors import DeviceFullError, OverloadedError
 from luminal_infra.settings import Settings
 from luminal_scheduler.executor import ExecutorLostError
-from luminal_scheduler.orders import ChatModel, Errand, Pulse
+from luminal_scheduler.loader import Loader
+from luminal_scheduler.orders import ChatModel
 from luminal_scheduler.placement import Placement
 from luminal_scheduler.quarantine import Quarantine
 from luminal_scheduler.queueing import Entry, Queue, Runnable
@@ -54,18 +51,18 @@ class Dispatcher:
         self.placement = Placement(
             self.queue,
             lambda seat, batch: self.roster.spawn(self._occupy(seat, batch)),
-            lambda seat, key: self.roster.spawn(self._load_for_queue(seat, key)),
+            lambda seat, key: self.roster.spawn(self._loader.for_queue(seat, key)),
             int(settings.batch_seconds * 1e9),
             time.monotonic_ns,
         )
         self.roster: Roster = Roster(pool, self.placement, quarantine, settings, self._retry)
         self.streams = Streams(self.roster, settings)
+        self._loader: Loader = Loader(self.roster, settings, self._refuse)
         self._quarantine = quarantine
         self._settings = settings
         self._gauge = Gauge(self.placement, time.monotonic_ns)
         self._futures: dict[Entry, asyncio.Future[Answer]] = {}
         self._deadlines: dict[Entry, asyncio.TimerHandle] = {}
-        self._warming = 0
         metrics.streams.labels(self.device).set_function(lambda: len(self.streams))
         metrics.queued_requests.labels(self.device).set_function(lambda: len(self.queue))
         metrics.executors.labels(self.device).set_function(lambda: self.executors)
@@ -75,7 +72,7 @@ class Dispatcher:
         return len(self.placement.seats)
 
     def demand(self) -> Demand:
-        return self._gauge.read(bool(self.streams or self._warming))
+        return self._gauge.read(bool(self.streams or self._loader.warming))
 
     def can_take(self, org_id: int) -> bool:
         return (
@@ -118,27 +115,7 @@ class Dispatcher:
 
     async def load(self, model: Runnable | ChatModel, copies: int = 1, keep: float = 0) -> None:
         """Have it on so many executors, or on all that there are, and evicted last for `keep` s."""
-        errand = Errand(load=model if isinstance(model, ChatModel) else model.key, keep=keep)
-        seconds = self._settings.queue_timeout_seconds
-        deadline = time.monotonic() + seconds
-        self._warming += 1
-        try:
-            while time.monotonic() < deadline:
-                self._quarantine.check(model.key)
-                homes = self.placement.homes(model.key, copies)
-                pulses = await asyncio.gather(
-                    *(self._load(seat, model.key, errand) for seat in homes)
-                )
-                for seat, pulse in zip(homes, pulses, strict=True):
-                    self.placement.learn(seat, pulse.holdings if pulse else None)
-                if fault := next((pulse.fault for pulse in pulses if pulse and pulse.fault), None):
-                    raise fault.error()
-                if pulses and all(pulses):
-                    return
-                await asyncio.sleep(_TICK_SECONDS)
-        finally:
-            self._warming -= 1
-        raise self._none_free(seconds)
+        await self._loader.warm(model, copies, keep)
 
     async def watch(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -157,39 +134,10 @@ class Dispatcher:
     def _expire(self, entry: Entry, patience: float | None) -> None:
         excused = not patience and self.placement.is_loading(entry.runnable.key)
         if not excused and self.queue.withdraw(entry):
-            self._fail([entry], self._none_free(patience or self._settings.queue_timeout_seconds))
+            seconds = patience or self._settings.queue_timeout_seconds
+            self._fail([entry], self.roster.none_free(seconds))
         else:  # If it is running, it may yet come back to the queue.
             self._set_deadline(entry, patience and max(patience, _TICK_SECONDS))
-
-    async def _load_for_queue(self, seat: Seat, key: Key) -> None:
-        holdings, load_ns = None, 0
-        try:
-            if pulse := await self._load(seat, key, Errand(load=key)):
-                holdings, load_ns = pulse.holdings, pulse.load_ns
-                if pulse.fault:
-                    raise pulse.fault.error()
-        except Exception as error:
-            if self.placement.copies(key):  # Those serve on. Do not try again at once.
-                await asyncio.sleep(1)
-            else:
-                self._fail(self.queue.take_all(key), error)
-        self.placement.loaded(seat, key, holdings, load_ns)
-
-    async def _load(self, seat: Seat, key: Key, errand: Errand) -> Pulse | None:
-        """None if the executor is lost."""
-        if not (executor := self.roster.executors.get(seat)):
-            return None
-        executor.loads.append(key)
-        try:
-            pulse = await executor.load(errand, self._settings.executor_timeout_seconds)
-        except ExecutorLostError:
-            self.roster.died(executor)
-            return None
-        finally:
-            executor.loads.remove(key)
-        if pulse.load_ns:
-            metrics.model_loads.labels(self.device).inc()
-        return pulse
 
     async def _occupy(self, seat: Seat, batch: list[Entry]) -> None:
         if not (executor := self.roster.executors.get(seat)):
@@ -253,11 +201,10 @@ class Dispatcher:
     def _refuse_quarantined(self) -> None:
         for key in self._quarantine.bans.keys() & self.queue.lines.keys():
             if error := self._quarantine.refusal(key):
-                self._fail(self.queue.take_all(key), error)
+                self._refuse(key, error)
 
-    def _none_free(self, seconds: float) -> UnavailableError:
-        message = f"No {self.device} executor was free within {seconds:g} s. Retry."
-        return UnavailableError(message, code="no_executor")
+    def _refuse(self, key: Key, error: Exception) -> None:
+        self._fail(self.queue.take_all(key), error)
 
     def _fail(self, entries: Iterable[Entry], error: Exception) -> None:
         for future in filter(None, map(self._unanswered, entries)):

@@ -22,6 +22,7 @@ from luminal_scheduler.orders import ChatModel, Errand, Fault, Order, Pulse, Sta
 from luminal_scheduler.residency import Holdings, Key
 from luminal_scheduler.shelf import Shelf
 from luminal_scheduler.turns import Turns
+from luminal_scheduler.witness import Witness
 
 _log = logging.getLogger(__name__)
 
@@ -44,8 +45,9 @@ class Executor:
     def __init__(self, device: DeviceType, lease_name: str, settings: Settings) -> None:
         self.leaving = False
         """Gateways then send nothing new."""
+        self.witness = Witness()
         self._settings = settings
-        self._shelf = Shelf(device, settings)
+        self._shelf = Shelf(device, settings, self.witness)
         settings.run_folder.mkdir(parents=True, exist_ok=True)
         self._lease = partial(lease, settings.run_folder, lease_name)
         self._turns = Turns()
@@ -86,7 +88,10 @@ class Executor:
         with self._loops_lock:
             if model not in self._loops and isinstance(order, Start):
                 on_device = partial(self._on_device, model.key)
-                self._loops[model] = Loop(model.org_id, self._turns, on_device, self._settings)
+                preparing = partial(self.witness.preparing, model.key)
+                self._loops[model] = Loop(
+                    model.org_id, self._turns, on_device, preparing, self._settings
+                )
                 threading.Thread(target=self._attend, args=[model], daemon=True).start()
             if model in self._loops:
                 self._loops[model].inbox.append(Letter(order, send, time.monotonic_ns()))
@@ -111,6 +116,7 @@ class Executor:
 
     @contextmanager
     def _on_device(self, key: Key) -> Iterator[None]:
+        self.witness.running(key)
         with self._lease():
             self._running = key, time.monotonic()
             try:

@@ -33,6 +33,7 @@ class Loop:
         org_id: int,
         turns: Turns,
         lease: Callable[[], AbstractContextManager[None]],
+        preparing: Callable[[], AbstractContextManager[None]],
         settings: Settings,
     ) -> None:
         self.inbox: deque[Letter] = deque()
@@ -40,6 +41,7 @@ class Loop:
         self._org_id = org_id
         self._turns = turns
         self._lease = lease
+        self._preparing = preparing
         self._lease_ns = int(settings.batch_seconds * 1e9)
         self._patience = settings.queue_timeout_seconds
         self._prompt_tokens = 1
@@ -71,7 +73,8 @@ class Loop:
         while self.inbox:
             match self.inbox.popleft():
                 case Start() as order, send, received_ns:
-                    tabs.open(tab := Tab(order, send, received_ns))
+                    with self._preparing():
+                        tabs.open(tab := Tab(order, send, received_ns))
                     tab.spent.load_ns = load_ns
                     self._prompt_tokens = order.prompt_tokens
                 case Cancel() as order, send, _:

@@ -16,7 +16,7 @@ from luminal_scheduler.residency import Holdings, Key
 from luminal_scheduler.seats import STREAMS_PER_SEAT, Seat
 
 _SAMPLE = 4
-_BATCHES_PER_LOAD = 8
+_BATCHES_PER_LOAD = _LOADS_PER_COPY = 4
 _BURDEN = attrgetter("burden")
 
 
@@ -89,6 +89,7 @@ class Placement:
         if holdings is None or holdings.version <= seat.version or seat not in self.seats:
             return
         seat.version, seat.free_bytes = holdings.version, holdings.free_bytes
+        seat.presumed = seat.streams.keys() - holdings.models
         held = dict.fromkeys(chain(holdings.models, seat.streams))
         gained = [key for key in held if key not in seat.held]
         for key in gained:
@@ -138,13 +139,17 @@ class Placement:
         if seat := seat or min(chain(holders, self._sample()), key=_BURDEN, default=None):
             seat.streams[key] += 1
             seat.worked_ns += 1  # Or a stream between two readings of demand would leave no trace.
-            self._hold(seat, key)
+            if key not in seat.held:
+                seat.presumed.add(key)
+                self._hold(seat, key)
         return seat
 
-    def close_stream(self, seat: Seat, key: Key) -> None:
+    def close_stream(self, seat: Seat, key: Key, *, refused: bool = False) -> None:
         seat.streams[key] -= 1
         if not seat.streams[key]:
             del seat.streams[key]
+            if refused and key in seat.presumed and seat in self.seats:  # It may never have loaded.
+                self._drop(seat, [key])
 
     def homes(self, key: Key, copies: int) -> list[Seat]:
         """The best seats for so many copies of a model. It is for warming, and walks the pool."""
@@ -169,9 +174,9 @@ class Placement:
             self._spread(key)
 
     def _spread(self, key: Key) -> None:
-        """Copies double at most, and no more are loaded than the backlog has work for."""
+        """No more copies are loaded than the backlog has work for, and only so many at a time."""
         worthwhile = math.ceil(self.queue.lines[key].batches / _BATCHES_PER_LOAD)
-        if self._loads.get(key, 0) < min(self.copies(key), worthwhile):
+        if self._loads.get(key, 0) < min(_LOADS_PER_COPY * self.copies(key), worthwhile):
             self._load_on_best(key, islice(self._idle, _SAMPLE))
 
     def _start(self, seat: Seat, key: Key) -> None:
@@ -219,6 +224,7 @@ class Placement:
     def _drop(self, seat: Seat, keys: list[Key]) -> None:
         for key in keys:
             del seat.held[key], self._holders[key][seat]
+            seat.presumed.discard(key)
             if not self._holders[key]:
                 del self._holders[key]
         for key in keys:

@@ -54,6 +54,9 @@ class Quarantine:
             self._strikes.setdefault(key, []).append(now)
         return [key for key, times in self._strikes.items() if len(times) >= MOST_CRASHES]
 
+    def has_strike(self, key: Key) -> bool:
+        return key in self._strikes
+
     def acquit(self, key: Key) -> None:
         self._strikes.pop(key, None)
 

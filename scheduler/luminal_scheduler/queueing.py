@@ -37,6 +37,7 @@ class Entry:
     load_ns: int = 0
     """How much of its wait was for its model to load."""
     crashes: int = 0
+    """Executors that died while it ran. After one, it goes alone."""
 
     @cached_property
     def work(self) -> int:
@@ -51,13 +52,7 @@ class Entry:
     def kind(self) -> Hashable:
         """Entries may share a batch only if their kinds are equal."""
         batching = self.runnable.batching
-        if batching is None or self.crashes:  # What may have crashed an executor goes alone.
-            return self
-        return batching.key(self.sizes)
-
-    def crashed(self) -> None:
-        self.crashes += 1
-        vars(self).pop("kind", None)
+        return batching.key(self.sizes) if batching else None
 
 
 @dataclass
@@ -158,15 +153,16 @@ class Queue:
 def _gather(entries: Iterable[Entry], most: int) -> list[Entry]:
     others = iter(entries)
     batch = [oldest := next(others)]
-    if oldest.kind is oldest:
-        return batch
     batching, room = oldest.runnable.batching, oldest.runnable.batch_work - oldest.work
+    if batching is None or oldest.crashes:
+        return batch
     for entry in others:
         if room <= 0 or len(batch) == most:
             break
-        if entry.work <= room and entry.kind == oldest.kind:
+        alike = entry.runnable.batching is not None and entry.kind == oldest.kind
+        if alike and entry.work <= room and not entry.crashes:
             batch.append(entry)
             room -= entry.work
-    while batching and len(batch) > 1 and not batching.fits([entry.sizes for entry in batch]):
+    while len(batch) > 1 and not batching.fits([entry.sizes for entry in batch]):
         batch.pop()
     return batch

@@ -13,6 +13,7 @@ from luminal_scheduler.executor import Execution, Executor, ExecutorLostError
 from luminal_scheduler.orders import ERRANDS, ORDERS, PULSES, Errand, Pulse
 from luminal_scheduler.residency import Key
 from luminal_scheduler.seats import Seat
+from luminal_scheduler.witness import Testimony
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Introduction:
     batches: Invitation
     streams: Invitation
     errands: Invitation
+    witness: Invitation
     lasting: bool
     """Whether its machine would stay without it."""
 
@@ -32,6 +34,7 @@ class Introduction:
             listen(
                 host, lambda frame, send: send(PULSES.encode(executor.do(ERRANDS.decode(frame))))
             ),
+            listen(host, lambda frame, send: None, executor.witness.gateways),
             lasting,
         )
 
@@ -49,11 +52,19 @@ class RemoteExecutor:
         self.kill = kill
         self.loads: list[Key] = []
         """Those under way, for the queue or for warming."""
+        self.testimony = Testimony()
+        self.blamed: set[Key] = set()
+        """For its death."""
         self._introduction = introduction
         self._channels: set[Channel] = set()
         self._dismissed = False
 
     async def connect(self) -> None:
+        witness = self._introduction.witness
+        try:
+            await self.testimony.connect((witness.host, witness.port), witness.secret)
+        except OSError:
+            raise ExecutorLostError("The executor cannot be reached.") from None
         self.batches = await self._open(self._introduction.batches)
         self.streams = await self._open(self._introduction.streams)
         self._pulses = await self._open(self._introduction.errands)
@@ -69,6 +80,7 @@ class RemoteExecutor:
             raise ExecutorLostError("The executor died while it ran this request.") from None
 
     async def poll(self) -> Pulse:
+        self.testimony.catch_up()
         return await _ask(self._pulses, Errand(self.seat.version))
 
     async def load(self, errand: Errand, seconds: float) -> Pulse:
@@ -85,6 +97,7 @@ class RemoteExecutor:
 
     def dismiss(self) -> None:
         self._dismissed = True
+        self.testimony.close()
         while self._channels:
             self._channels.pop().close()
 

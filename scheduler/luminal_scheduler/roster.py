@@ -6,9 +6,11 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Coroutine, Iterable
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Any
 
 from luminal_infra import metrics
+from luminal_infra.errors import UnavailableError
 from luminal_infra.settings import Settings
 from luminal_scheduler.executor import ExecutorLostError
 from luminal_scheduler.placement import Placement
@@ -37,6 +39,7 @@ class Roster:
         """`retry` gets the seat of each executor that is lost, after any ban that this led to."""
         self.executors: dict[Seat, RemoteExecutor] = {}
         """Those that are draining too."""
+        self.device = pool.device
         self.placement = placement
         self.quarantine = quarantine
         self._pool = pool
@@ -48,6 +51,10 @@ class Roster:
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
+
+    def none_free(self, seconds: float) -> UnavailableError:
+        message = f"No {self.device} executor was free within {seconds:g} s. Retry."
+        return UnavailableError(message, code="no_executor")
 
     async def watch(self) -> None:
         called_at = -_ROLL_CALL_SECONDS
@@ -64,27 +71,32 @@ class Roster:
             await asyncio.sleep(_EAGER_SECONDS)
 
     def died(self, executor: RemoteExecutor) -> None:
-        """Whatever was at work there may be the cause, and most of all a batch's second try."""
-        if (seat := executor.seat) not in self.executors:
+        """Give it up, and count a strike against the models that may be the cause."""
+        if executor.seat not in self.executors:
             return
-        batch = seat.batch or []
-        suspects = {entry.runnable.key for entry in batch}
-        if not any(entry.crashes for entry in batch):
-            suspects.update(executor.loads, seat.streams)
-        for entry in batch:
-            entry.crashed()
-        # A model may well answer other requests between the deaths that one request causes.
-        deadly = (entry.runnable.key for entry in batch if entry.crashes >= MOST_CRASHES)
-        self._ban({*self.quarantine.suspect(suspects), *deadly}, CRASHED)
+        executor.blamed = self._suspects(executor)
+        guilty = self.quarantine.suspect(executor.blamed)
+        for entry in executor.seat.batch or ():
+            entry.crashes += entry.runnable.key in executor.blamed
+            # A model may well answer other requests between the deaths that one request causes.
+            if entry.crashes >= MOST_CRASHES:
+                guilty.append(entry.runnable.key)
+        self.ban(guilty, CRASHED)
         self.lose(executor, "It died.")
 
     def lose(self, executor: RemoteExecutor, why: str) -> None:
         """Give it up, and blame no model."""
         if self.executors.pop(seat := executor.seat, None):
             _log.warning("Executor %s is lost. %s", seat.name, why)
-            metrics.executor_losses.labels(self._pool.device).inc()
+            metrics.executor_losses.labels(self.device).inc()
             executor.dismiss()
             self._retry(seat)
+
+    def ban(self, keys: Iterable[Key], reason: str) -> None:
+        for key in filterfalse(self.quarantine.refusal, keys):
+            _log.error("Artifact %s of organisation %d is quarantined: %s", key[1], key[0], reason)
+            metrics.quarantines.labels(self.device).inc()
+            self.quarantine.ban(key, reason)
 
     async def _attend(self, name: str) -> None:
         executor = None
@@ -126,7 +138,7 @@ class Roster:
             self.placement.learn(seat, pulse.holdings)
             if pulse.stuck:
                 seconds = self._settings.executor_timeout_seconds
-                self._ban([pulse.stuck], f"one call of it ran for over {seconds:g} s")
+                self.ban([pulse.stuck], f"one call of it ran for over {seconds:g} s")
                 executor.kill()
                 self.lose(executor, "A model hung it.")
             elif pulse.leaving:
@@ -135,8 +147,15 @@ class Roster:
                     del self.executors[seat]
                     _log.info("Executor %s has drained", seat.name)
 
-    def _ban(self, keys: Iterable[Key], reason: str) -> None:
-        for key in keys:
-            _log.error("Artifact %s of organisation %d is quarantined: %s", key[1], key[0], reason)
-            metrics.quarantines.labels(self._pool.device).inc()
-            self.quarantine.ban(key, reason)
+    def _suspects(self, executor: RemoteExecutor) -> set[Key]:
+        """Of this gateway's models there, those that were at work and not just waiting."""
+        batch, (running, preparing) = executor.seat.batch or [], executor.testimony.last()
+        ours = {*(entry.runnable.key for entry in batch), *executor.seat.streams}
+        # A machine takes all its executors with it. Only work that begins after this counts again.
+        for other in self.executors.values():
+            other.testimony.forget()
+        if running in ours:
+            retried = any(entry.crashes and entry.runnable.key == running for entry in batch)
+            if retried or self.quarantine.has_strike(running):
+                return {running}
+        return ours.intersection([running]) | ours.union(executor.loads).intersection(preparing)

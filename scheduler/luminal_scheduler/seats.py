@@ -28,6 +28,7 @@ class Fairness:
 
     def account(self, org_id: int, device_ns: int) -> None:
         self._level_ns = self.used_ns(org_id)
+        self._used_ns = {org: ns for org, ns in self._used_ns.items() if ns > self._level_ns}
         self._used_ns[org_id] = self._level_ns + device_ns
 
     def forget(self) -> None:
@@ -38,6 +39,8 @@ class Fairness:
 class Seat:
     name: str
     held: dict[Key, None] = field(default_factory=dict)
+    presumed: set[Key] = field(default_factory=set)
+    """Those of them that it has yet to report, and that a stream is to load."""
     version: int = -1
     """Of the executor's last report of what it holds."""
     free_bytes: int = 0

@@ -16,6 +16,7 @@ from luminal_scheduler.fitting import executor_memory
 from luminal_scheduler.orders import ChatModel
 from luminal_scheduler.residency import Holdings, Key, Residency
 from luminal_scheduler.storage import Storage
+from luminal_scheduler.witness import Witness
 
 Name: TypeAlias = Key | ChatModel
 
@@ -29,7 +30,8 @@ class Loaded:
 
 
 class Shelf:
-    def __init__(self, device: DeviceType, settings: Settings) -> None:
+    def __init__(self, device: DeviceType, settings: Settings, witness: Witness) -> None:
+        self._witness = witness
         self._device = open_device(device.name, settings.executor_threads)
         self._device.reclaim = self._evict
         self._storage = Storage(settings)
@@ -58,7 +60,8 @@ class Shelf:
             if (loaded := self._models.use(name)) is None:
                 self._loading.add(name)
         if loaded is None or waited:
-            loaded = loaded or self._load(name)
+            with self._witness.preparing(_key(name)):
+                loaded = loaded or self._load(name)
             load_ns = time.monotonic_ns() - started
         try:
             yield loaded, load_ns

@@ -12,13 +12,17 @@ from typing import Self
 
 from luminal_billing.shares import Spent
 from luminal_executors.generation import Delta, Request
-from luminal_infra.errors import OverloadedError, UnavailableError
+from luminal_infra.errors import OverloadedError
 from luminal_infra.settings import Settings
 from luminal_scheduler.executor import ExecutorLostError
 from luminal_scheduler.orders import NEWS, ORDERS, Cancel, ChatModel, News, Start
-from luminal_scheduler.quarantine import MOST_CRASHES
+from luminal_scheduler.quarantine import CRASHED, MOST_CRASHES
 from luminal_scheduler.remote import RemoteExecutor
+from luminal_scheduler.residency import Key
 from luminal_scheduler.roster import Roster
+
+_MOST_LOSSES = 2 * MOST_CRASHES
+"""A reply must be able to outlast the deaths that put another model in quarantine."""
 
 
 class Stream:
@@ -29,7 +33,8 @@ class Stream:
         self.nbytes = nbytes
         self.opened_ns = time.monotonic_ns()
         self.executor: RemoteExecutor | None = None
-        self.losses = 0
+        self.losses = self.crashes = 0
+        """Its executors that were lost, and those of them for which its model was blamed."""
         self._begun = False
         self._owner: Streams | None = owner
         self._unread: dict[tuple[int, int], Delta] = {}
@@ -153,9 +158,8 @@ class Streams:
         for stream in list(self._unplaced):
             patience = stream.order.patience or settings.queue_timeout_seconds
             if now - stream.opened_ns > patience * 1e9:
-                message = f"No executor was free within {patience:g} s. Retry."
                 self._unplaced.remove(stream)
-                stream.end(UnavailableError(message, code="no_executor"))
+                stream.end(self._roster.none_free(patience))
         timeout = settings.executor_backstop_seconds
         for executor, line in self._lines.items():
             if line.streams and now - line.heard_ns > timeout * 1e9:
@@ -206,21 +210,24 @@ class Streams:
                         if news.spent:
                             self._roster.quarantine.acquit(stream.order.model.key)
                         if news.spent or news.fault:
-                            self._release(line, stream)
+                            self._release(line, stream, refused=news.spent is None)
                 line.heard_ns = time.monotonic_ns()
         except OSError:
             self._roster.died(executor)
-            self._start_again(line)
+            self._start_again(line, executor.blamed)
         finally:
             del self._lines[executor]
             self._fail(
                 line, ExecutorLostError("The executor died while it made this reply. Retry.")
             )
 
-    def _start_again(self, line: _Line) -> None:
+    def _start_again(self, line: _Line, blamed: set[Key]) -> None:
         for stream in reversed(list(line.streams.values())):
             stream.losses += 1
-            if stream.repeatable and stream.losses < MOST_CRASHES:
+            stream.crashes += (key := stream.order.model.key) in blamed
+            if stream.crashes >= MOST_CRASHES:
+                self._roster.ban([key], CRASHED)
+            elif stream.repeatable and stream.losses < _MOST_LOSSES:
                 self._release(line, stream)
                 stream.opened_ns = time.monotonic_ns()
                 self._unplaced.appendleft(stream)
@@ -230,8 +237,9 @@ class Streams:
             self._release(line, stream)
             stream.end(self._roster.quarantine.refusal(stream.order.model.key) or error)
 
-    def _release(self, line: _Line, stream: Stream) -> None:
+    def _release(self, line: _Line, stream: Stream, *, refused: bool = False) -> None:
         assert stream.executor
-        self._roster.placement.close_stream(stream.executor.seat, stream.order.model.key)
+        seat, key = stream.executor.seat, stream.order.model.key
+        self._roster.placement.close_stream(seat, key, refused=refused)
         del line.streams[stream.order.stream]
         stream.executor = None

@@ -43,10 +43,11 @@ class Turns:
             with self._changed:
                 self._account()
                 self._holder = None
-                if not self._waiting:  # Whoever is at the level or below will start from it anyway.
-                    self._used_ns = {
-                        o: ns for o, ns in self._used_ns.items() if ns > self._level_ns
-                    }
+                # Whoever comes back from the level or below will start from it anyway.
+                waiting = {claim.org_id for claim in self._waiting}
+                self._used_ns = {
+                    o: ns for o, ns in self._used_ns.items() if ns > self._level_ns or o in waiting
+                }
                 self._changed.notify_all()
 
     def over(self) -> bool:

@@ -147,9 +147,9 @@ class World:
         self.placement.loaded(seat, key, self._holdings(seat), self.costs.load_ns)
 
 
-def simulate(executors, models, seconds, *, least=None, seed=0):
+def simulate(executors, models, seconds, *, least=None, costs=None, seed=0):
     """Popularity follows Zipf's law. About ten bursts at a time add half as much again."""
-    rng, world = random.Random(seed), World(executors if least is None else least)
+    rng, world = random.Random(seed), World(executors if least is None else least, costs)
     catalogue = [runnable(number % max(models // 10, 1), str(number)) for number in range(models)]
     weights = list(itertools.accumulate(1 / rank for rank in range(1, models + 1)))
     rate, end = 12 * executors, seconds * SECOND
@@ -188,11 +188,12 @@ def simulate(executors, models, seconds, *, least=None, seed=0):
 
 
 if __name__ == "__main__":
-    for title, executors, least in [
-        ("100, fixed", 100, None),
-        ("1,000, fixed", 1000, None),
-        ("400 to 1,000", 1000, 400),
+    for title, executors, options in [
+        ("100", 100, {}),
+        ("1,000", 1000, {}),
+        ("1,000, with memory for 5 models each", 1000, {"costs": Costs(models_held=5)}),
+        ("400 to 1,000", 1000, {"least": 400}),
     ]:
         print(f"\nExecutors: {title}; {10 * executors:,} models; 30 s")
-        for name, value in simulate(executors, 10 * executors, 30, least=least).items():
+        for name, value in simulate(executors, 10 * executors, 30, **options).items():
             print(f"  {name:26}{round(value, 3):,}", flush=True)

@@ -1,4 +1,6 @@
 import asyncio
+import errno
+import socket
 from dataclasses import replace
 
 import numpy as np
@@ -57,6 +59,19 @@ def test_a_fault_keeps_its_kind_and_leaves_the_channel_open(invitation):
     bad, bug, good = call(invitation, ("bad input", {}), ("bug", {}), ("model", {}))
     assert (type(bad), str(bad), type(bug)) == (InputError, "Index 9.", RuntimeError)
     assert good.execution_ns == 3
+
+
+def test_an_executor_that_ran_out_of_descriptors_takes_connections_again(monkeypatch):
+    accept, faults = socket.socket.accept, [OSError(errno.EMFILE, "Too many open files")]
+
+    def flaky(listener):
+        if faults:
+            raise faults.pop()
+        return accept(listener)
+
+    monkeypatch.setattr(socket.socket, "accept", flaky)
+    (ran,) = call(listen("127.0.0.1", answering(echo, lambda seen: None)), ("model", {}))
+    assert ran.execution_ns == 3 and not faults
 
 
 def test_a_caller_without_the_secret_gets_nothing(invitation):

@@ -9,17 +9,17 @@ import pytest
 from luminal.errors import InputError
 from luminal_infra.errors import DeviceFullError, OverloadedError, UnavailableError
 from luminal_infra.settings import Settings
-from tests.scheduler.pools import BAD, FATAL, HUGE, MODEL_BYTES, SLOW, running, until
+from tests.scheduler.pools import BAD, FATAL, HUGE, MODEL_BYTES, SLOW, LocalExecutor, running, until
 from tests.scheduler.requests import entry
 
 
-def with_pool(size=1, **options):
+def with_pool(size=1, kind=LocalExecutor, **options):
     """Runs a test in a loop, with a dispatcher as its first argument."""
 
     def decorate(test):
         def run(tmp_path, **arguments):
             async def work():
-                async with running(Settings(home=tmp_path, **options), size) as dispatcher:
+                async with running(Settings(home=tmp_path, **options), size, kind) as dispatcher:
                     await test(dispatcher, **arguments)
 
             asyncio.run(work())

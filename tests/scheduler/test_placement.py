@@ -38,6 +38,12 @@ def test_a_busy_model_spreads_to_about_as_many_executors_as_it_needs():
     assert max(world.latencies[1][-100:]) <= 2 * FULL_BATCH
 
 
+def test_a_burst_at_a_cold_model_has_its_copies_after_three_rounds_of_loading():
+    flood(world := tended(50), A, each=80)  # Ten executors' worth.
+    world.advance(3 * LOAD + 200 * MS)
+    assert world.placement.copies(A.key) >= 10
+
+
 def test_while_one_organisation_floods_another_waits_for_one_batch_at_most():
     world = tended(1)
     world.send(B)
@@ -80,6 +86,15 @@ def test_the_streams_of_a_model_stay_together_until_their_executor_is_full():
     seats = [placement.open_stream(A.key) for _ in range(40)]
     assert sorted(Counter(seats).values()) == [8, 32]
     assert placement.open_stream(B.key) not in seats
+
+
+def test_an_executor_that_refused_a_models_first_stream_does_not_count_as_holding_it():
+    placement = World(2).placement
+    placement.close_stream(placement.open_stream(A.key), A.key, refused=True)
+    assert placement.copies(A.key) == 0
+    placement.learn(seat := placement.open_stream(A.key), Holdings(1, [A.key], 0))
+    placement.close_stream(seat, A.key, refused=True)
+    assert placement.copies(A.key) == 1
 
 
 def test_a_pool_grows_from_nothing_under_load_and_shrinks_to_nothing_after_it():

@@ -1,6 +1,7 @@
+import weakref
 from dataclasses import replace
 
-from luminal_scheduler.queueing import Queue
+from luminal_scheduler.queueing import Queue, Runnable
 from tests.scheduler.requests import entry
 
 KEY = 1, "a"
@@ -34,6 +35,19 @@ def test_a_batch_stops_at_its_work_its_size_and_the_graphs_range():
     assert rows(queue_of(entry(rows=7, work=4), entry())) == [7]
     assert rows(queue_of(*(entry() for _ in range(5)), batch=3)) == [1, 1, 1]
     assert rows(queue_of(*(entry(rows=3) for _ in range(3)))) == [3, 3]
+
+
+def test_a_request_that_crashed_an_executor_or_cannot_be_merged_goes_alone():
+    first, suspect, last = entry(), replace(entry(), crashes=1), entry()
+    unbatched = replace(entry(), runnable=Runnable(*KEY))
+    queue = queue_of(first, suspect, unbatched, last)
+    assert [queue.take(KEY) for _ in range(3)] == [[first, last], [suspect], [unbatched]]
+
+
+def test_the_inputs_of_an_unbatched_request_are_freed_without_a_garbage_collection():
+    queue = queue_of(replace(entry(), runnable=Runnable(*KEY)))
+    inputs = weakref.ref(queue.take(KEY)[0].inputs["x"])
+    assert inputs() is None
 
 
 def test_a_full_queue_shuts_out_only_its_own_organisation():

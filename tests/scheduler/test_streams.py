@@ -145,7 +145,7 @@ async def test_an_executor_that_is_leaving_finishes_its_streams_and_gets_no_more
         await anext(stream := start(streams, ENDLESS))
         remote.leaving = True
         await until(lambda: not streams._roster.placement.seats)
-        with pytest.raises(UnavailableError, match=r"No executor was free within 0\.01 s"):
+        with pytest.raises(UnavailableError, match=r"No test executor was free within 0\.01 s"):
             await read(start(streams, ENDLESS, patience=0.01))
         await anext(stream)
         assert remote.gateways and (await stream.close()).execution_ns > 0
@@ -197,5 +197,5 @@ def test_a_stream_does_not_wait_for_ever_on_an_empty_pool():
     streams = without_executors(queue_timeout_seconds=1e-9)
     stream = start(streams, ENDLESS)
     streams.tend()
-    with pytest.raises(UnavailableError, match="No executor was free"):
+    with pytest.raises(UnavailableError, match="No test executor was free"):
         asyncio.run(read(stream))
