@@ -115,7 +115,10 @@ class Ledger:
         order = (receipts.c.created_at, receipts.c.id)
         query = select(receipts).where(scope.condition).limit(limit)
         if model is not None:
-            query = query.where(receipts.c.model == model)
+            name, _, version = model.partition("@")
+            query = query.where(receipts.c.model == name)
+            if version:
+                query = query.where(cast(receipts.c.version, Text) == version)
         if failed is not None:
             query = query.where(_FAILED if failed else ~_FAILED)
         if before is not None:

@@ -91,9 +91,11 @@ def invalid_fields(faults: Sequence[Any]) -> BadFieldError:
         return ".".join(map(str, fault["loc"]))[:100]
 
     def wording(fault: Any) -> str:
-        unknown = fault["type"] == "extra_forbidden"
-        message: str = fault["msg"].removeprefix("Value error, ")
-        return "not supported, leave it out" if unknown else message
+        ours = {
+            "extra_forbidden": "not supported, leave it out",
+            "model_type": "should be a JSON object",
+        }
+        return ours.get(fault["type"], fault["msg"].removeprefix("Value error, "))
 
     first, *others = faults[:5]
     rest = "".join(f"; {place(fault)}: {wording(fault)}" for fault in others)
