@@ -37,8 +37,8 @@ def shared_ray(address: str) -> Iterator[Callable[[], bool]]:
             f"Cannot join Ray at {address}: {str(error).splitlines()[0].rstrip('.')}. This machine "
             f"must be one of its nodes: ray start --address {address} --num-cpus 0 --num-gpus 0."
         ) from None
-    head = ray._private.worker.global_worker.gcs_client
-    here = ray.NodeID.from_hex(ray.get_runtime_context().get_node_id())  # type: ignore[attr-defined]
+    head = ray._private.worker.global_worker.gcs_client  # type: ignore[attr-defined]
+    here = ray.NodeID.from_hex(ray.get_runtime_context().get_node_id())
     heard = time.monotonic()
 
     def lives() -> bool:

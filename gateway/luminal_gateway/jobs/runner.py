@@ -66,7 +66,7 @@ class JobRunner:
     async def _take(self) -> list[Claim]:
         if not self._membership.in_touch:  # The others would take the jobs away again.
             return []
-        if not (self._running or await asyncio.to_thread(self._claims.any_unfinished)):
+        if not self._running and not await asyncio.to_thread(self._claims.any_unfinished):
             return []
         if time.monotonic() >= self._review_at:
             self._review_at = time.monotonic() + _ROUND_SECONDS
