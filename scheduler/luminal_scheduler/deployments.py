@@ -172,9 +172,10 @@ def find_versions(connection: Connection, org_id: int, name: str) -> list[Versio
 
 
 def no_such_model(reference: str) -> NotFoundError:
-    return NotFoundError(
-        f"No model {reference[:200]!r}; `luminal models` lists them.", code="model_not_found"
-    )
+    hint = "`luminal models` lists them"
+    if "@" in reference:
+        hint += ", and `luminal history NAME` their versions"
+    return NotFoundError(f"No model {reference[:200]!r}; {hint}.", code="model_not_found")
 
 
 def _load(connection: Connection, org_id: int, condition: ColumnElement[bool]) -> list[Version]:

@@ -4,7 +4,9 @@ import logging
 import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import cache, partial
 from json import JSONDecodeError
+from typing import TypeAlias
 
 from sqlalchemy import delete, select, tuple_
 
@@ -14,6 +16,8 @@ from luminal_infra.schema import builds, graphs, now, orgs, releases, versions
 from luminal_infra.store import Stored
 from luminal_scheduler import holds
 from luminal_scheduler.storage import Storage
+
+_Blobs: TypeAlias = Callable[[str], set[str]]
 
 _KINDS = ("artifacts", "blobs", "graphs", "outlines", "samples", "tokenizers")
 _log = logging.getLogger(__name__)
@@ -57,22 +61,24 @@ class Garbage:
     def _sweep(self, org_id: int) -> None:
         before = self._unused.pop(org_id, set())
         stored = [item for kind in _KINDS for item in self._storage.store.list(f"{org_id}/{kind}")]
-        needed = self._needed(org_id)
+        # Each listing is read once, or a large organisation's would use up the time of the hold.
+        blobs = cache(partial(self._storage.blobs, org_id))
+        needed = self._needed(org_id, blobs)
         self._unused[org_id] = {item for item in stored if _identity(item.key) not in needed}
         if doomed := self._unused[org_id] & before:
-            self._remove(org_id, sorted(item.key for item in doomed))
+            self._remove(org_id, sorted(item.key for item in doomed), blobs)
 
-    def _remove(self, org_id: int, keys: list[str]) -> None:
+    def _remove(self, org_id: int, keys: list[str], blobs: _Blobs) -> None:
         deadline = time.monotonic() + holds.SWEEP_TIME.total_seconds() / 3
         with holds.sweeping(self._database, org_id) as alone:
             if not alone:
                 return
-            needed = self._needed(org_id)  # Only now can nothing be added to it.
+            needed = self._needed(org_id, blobs)  # Only now can nothing be added to it.
             for key in keys:
                 if _identity(key) not in needed and time.monotonic() < deadline:
                     self._storage.forget(key)
 
-    def _needed(self, org_id: int) -> set[str]:
+    def _needed(self, org_id: int, blobs: _Blobs) -> set[str]:
         """The hashes of all that versions use now, or would use after a rollback."""
         version, theirs = versions.c, versions.c.org_id == org_id
         released = (releases.c.deployment_id == version.deployment_id) & (
@@ -89,7 +95,7 @@ class Garbage:
                 select(releases.c.artifacts).where(released, theirs)
             ):
                 artifacts.update(by_device.values())
-        return needed.union(artifacts, *(self._storage.blobs(org_id, id) for id in artifacts))
+        return needed.union(artifacts, *map(blobs, artifacts))
 
 
 def _identity(key: str) -> str:

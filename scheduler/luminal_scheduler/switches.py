@@ -98,8 +98,9 @@ class Switches:
             fitting = (r for r in reversed(history) if wanted.number in (None, r.version))
             release = next((r for r in fitting if number in (None, r.number)), None)
         if release is None:
+            which = f"release {number}" if number else "earlier release"
             raise ConflictError(
-                f"{wanted} has no such release to go back to; see `luminal history {wanted.name}`. "
+                f"{wanted} has no {which} to go back to; see `luminal history {wanted.name}`. "
                 "For a version that never served, use `luminal promote`.",
                 code="no_such_release",
             )

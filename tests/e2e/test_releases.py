@@ -93,9 +93,9 @@ def test_a_killed_compile_is_tried_again_and_a_foreign_artifact_is_rebuilt(
                     yield process
 
     others = set(compilers())
-    stranger.deploy(graphs.affine(3.0), "model", budget=0, wait="none")
+    stranger.deploy(graphs.affine(37.0), "model", budget=0, wait="none")
     eventually(lambda: set(compilers()) - others).pop().kill()
-    native = stranger.deploy(graphs.affine(3.0), "model", budget=0).artifact
+    native = stranger.deploy(graphs.affine(37.0), "model", budget=0).artifact
     assert any("process died" in event.message for event in stranger.logs("model"))
 
     settings = Settings(home=platform.home)
@@ -114,5 +114,5 @@ def test_a_killed_compile_is_tried_again_and_a_foreign_artifact_is_rebuilt(
     with pytest.raises(ApiError, match="lacks quantum"):
         bias(stranger)
     eventually(lambda: stranger.model("model").artifact != foreign)
-    assert bias(stranger) == 3
+    assert bias(stranger) == 37
     assert stranger.history("model").releases[-1].cause == "rebuild"

@@ -11,6 +11,7 @@ import pytest
 import luminal as lm
 from luminal.client import ApiError
 from luminal.client.pieces import Upload, cut
+from luminal.errors import InputError
 from luminal_scheduler.lease import lease
 from tests.e2e import graphs
 from tests.platforms import eventually
@@ -51,11 +52,15 @@ def test_texts_and_chats_can_be_jobs(platform, key, api, minilm, smol):
 def test_a_bad_job_is_refused_at_once_or_fails_for_free_with_the_routes_error(client, affine):
     for route, body, fault in (
         ("/api/keys", {}, "cannot call /api/keys"),
+        ("/v1/embeddings?\t", {}, "cannot call /v1/embeddings"),
         ("/v2/models/absent/infer", BODY, "absent"),
         ("/v1/completions", {"model": "affine", "stream": True}, "stream"),
     ):
         with pytest.raises(ApiError, match=fault):
             client.submit(route, body)
+    for route in ("../keys", "/v1//embeddings"):
+        with pytest.raises(InputError, match="not a name"):
+            client.submit(route, {})
     job = client.submit_infer("affine", {"wrong": X})
     with pytest.raises(ApiError, match="wrong") as refusal:
         client.job_result(job.id)

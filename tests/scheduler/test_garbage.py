@@ -113,3 +113,21 @@ def test_one_organisations_damaged_listing_keeps_its_files_and_not_anothers(
     garbage.sweep()
     garbage.sweep()
     assert contents(storage) == {"code", "weights"}
+
+
+def test_listings_that_are_slow_to_read_do_not_use_up_a_sweeps_time(
+    deploy, jobs, storage, store, garbage, monkeypatch
+):
+    def slowly(org_id, artifact):
+        moment[0] += holds.SWEEP_TIME.total_seconds()
+        return Storage.blobs(storage, org_id, artifact)
+
+    moment = [0.0]
+    monkeypatch.setattr(storage, "blobs", slowly)
+    monkeypatch.setattr("time.monotonic", lambda: moment[0])
+    deploy("first")
+    finish(jobs, store("code"))
+    store("stray")
+    garbage.sweep()
+    garbage.sweep()
+    assert contents(storage) == {"code", "weights"}

@@ -76,7 +76,7 @@ def submit(
         raise InputError(f"{file} is not valid JSON: {error}.") from None
     with Client() as client:
         job = client.submit(route, body, idempotency_key=idempotency_key)
-    say(f"Submitted. Wait for it: luminal jobs result {job.id}")
+    say(f"The job's state is {job.state}. For its reply: luminal jobs result {job.id}")
     if as_json:
         show_json(job)
     else:
@@ -118,7 +118,10 @@ def cancel(job_id: JobId, as_json: Json = False) -> None:
     from luminal.client import Client
 
     with Client() as client:
-        _describe(client.cancel_job(job_id), as_json)
+        job = client.cancel_job(job_id)
+    if job.state != "cancelled":
+        say(f"It had already {job.state}, and stays so.")
+    _describe(job, as_json)
 
 
 def _describe(job: "Job", as_json: bool) -> None:

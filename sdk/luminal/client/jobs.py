@@ -41,8 +41,9 @@ def submit(
     route: str, body: Mapping[str, Any], *, idempotency_key: str | None = None
 ) -> Steps[Job]:
     """Queue what you would post to an inference route, such as `/v1/embeddings`."""
+    path = "/".join(map(operations.segment, route.removeprefix("/").split("/")))
     try:
-        call = operations.json_call(f"/{route.removeprefix('/')}", body, idempotency_key)
+        call = operations.json_call(f"/{path}", body, idempotency_key)
     except TypeError as error:
         raise InputError(f"The body is not JSON: {error}. For arrays, use submit_infer.") from None
     return _submit(call)

@@ -176,12 +176,15 @@ def order(kind: type[OrderT], /, **fields: Any) -> OrderT:
         return kind(**fields)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise InputError(f"Bad {fault['loc'][0]} {fault['input']!r}: {fault['msg']}.") from None
+        field, why = fault["loc"][0], fault["msg"]
+        if field == "rate":
+            why = "write 10/s, 600/min or 50/h"
+        raise InputError(f"Bad {field} {fault['input']!r}: {why}.") from None
 
 
 def segment(text: str) -> str:
     """`text` as exactly one segment of a URL's path."""
-    if text in ("", ".", ".."):
+    if text in ("", ".", "..") or "/" in text:  # A server decodes %2F before it finds the route.
         raise InputError(f"{text!r} is not a name or an id.")
     return quote(text, safe="@")
 
