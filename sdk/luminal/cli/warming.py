@@ -32,4 +32,4 @@ def warm(
     if found.minimum:
         show(f"Its minimum of warm copies is {found.minimum}.")
     else:
-        show("It stays until its memory is needed; `--min 1` keeps it.")
+        show("It has no warm copies, so it may be unloaded while idle; `--min 1` keeps one.")
