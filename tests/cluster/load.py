@@ -14,10 +14,14 @@ from tests.platforms import Platform, eventually
 
 
 class Load:
-    """Each request has an idempotency key, and is repeated until it is answered."""
+    """Callers who are `repeating` send an idempotency key, and ask until they are answered.
 
-    def __init__(self, gateways: list[Platform]) -> None:
+    The others ask once and without a key, so that only the platform can hide a fault.
+    """
+
+    def __init__(self, gateways: list[Platform], *, repeating: bool = True) -> None:
         self._gateways = gateways
+        self._repeating = repeating
         with gateways[0].client() as operator:
             self._key = operator.create_key(role="inference").key
         self._done = threading.Event()
@@ -56,18 +60,19 @@ class Load:
 
     def _insist(self, gateway: Platform, http: httpx.Client, row: int) -> None:
         body = {"inputs": [{"name": "ids", "shape": [1], "datatype": "INT64", "data": [row]}]}
-        headers = {"Idempotency-Key": secrets.token_hex(8)}
+        headers = {"Idempotency-Key": secrets.token_hex(8)} if self._repeating else {}
         while True:
             try:
                 response = http.post("/v2/models/lookup/infer", json=body, headers=headers)
             except httpx.TransportError as error:
+                assert self._repeating
                 self.refusals[gateway].append(type(error).__name__)
             else:
                 if response.is_success:
                     assert response.json()["outputs"][0]["data"] == graphs.TABLE[row].tolist()
                     self.answered[gateway].append(response.headers["X-Request-Id"])
                     return
-                assert response.status_code == 503, response.text
+                assert self._repeating and response.status_code == 503, response.text
                 self.refusals[gateway].append(503)
             if self._done.wait(0.2):
                 return
@@ -82,4 +87,4 @@ class Load:
         paid = [receipt for receipt in receipts if receipt.status != "failed"]
         answers = Counter(answer for answers in self.answered.values() for answer in answers)
         assert Counter(receipt.id for receipt in paid) == answers
-        assert charge == sum(receipt.charge_nanousd for receipt in paid)
+        assert charge == sum(receipt.charge_nanousd for receipt in paid) > 0

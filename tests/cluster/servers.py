@@ -111,7 +111,8 @@ class Postgres(Server):
         )
 
     def spawn(self, **options) -> subprocess.Popen:
-        arguments = f"-D data -h 127.0.0.1 -p {self.port} -k {self.folder}".split()
+        # No fsync: the tests kill processes, and never the machine.
+        arguments = f"-D data -F -h 127.0.0.1 -p {self.port} -k {self.folder}".split()
         command = [self._programs / "postgres", *arguments]
         return subprocess.Popen(command, cwd=self.folder, user=self._user, **options)
 

@@ -1,19 +1,17 @@
-"""Two gateways, a Ray head and two worker nodes, on PostgreSQL and S3. Each is killed in turn."""
+"""Each part of a cluster is killed in turn, while callers keep asking."""
 
-import secrets
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from types import SimpleNamespace
+import json
 
 import numpy as np
 import psutil
 import pytest
 
+import luminal as lm
 from luminal.client import ApiError
+from tests.cluster.fleet import Fleet
 from tests.cluster.load import Load
-from tests.cluster.nodes import Head, Node
 from tests.e2e import graphs
-from tests.platforms import Platform, eventually
+from tests.platforms import eventually
 
 pytestmark = pytest.mark.cluster
 X = np.float32([[1, 2, 3, 4]])
@@ -21,27 +19,10 @@ X = np.float32([[1, 2, 3, 4]])
 
 @pytest.fixture(scope="module")
 def fleet(postgres, seaweed, environment, tmp_path_factory):
-    with ExitStack() as ending:
-        head = ending.enter_context(Head(environment).running())
-        workers = [Node(environment, gcs_address=head.address, num_cpus=1) for _ in range(2)]
-        for worker in workers:
-            ending.enter_context(worker.running())
-        settings = {
-            "database_url": postgres.new_database(),
-            "store_url": seaweed.new_store(),
-            "store_endpoint": seaweed.endpoint,
-            "ray_address": head.address,
-            "operator_key": secrets.token_hex(16),
-        }
-        gateways = [Platform(tmp_path_factory.mktemp("gateway"), **settings) for _ in range(2)]
-        for gateway in gateways:
-            gateway.environment |= environment
-            ending.callback(gateway.json, "down")
-        with ThreadPoolExecutor() as threads:  # They race to migrate, and to start the pool.
-            list(threads.map(Platform.up, gateways))
-        with gateways[0].client() as client:
+    with Fleet(postgres, seaweed, environment, tmp_path_factory.mktemp("fleet")).running() as fleet:
+        with fleet.gateways[0].client() as client:
             client.deploy(graphs.lookup(), "lookup", budget=0)
-        yield SimpleNamespace(head=head, workers=workers, gateways=gateways)
+        yield fleet
 
 
 @pytest.fixture
@@ -62,10 +43,6 @@ def executors(client):
     return client.status().pools[0].executors
 
 
-def titled(fleet, title):
-    return {process for worker in fleet.workers for process in worker.running_now(title)}
-
-
 def deploy_affine(client, bias, **options):
     """Each bias makes a graph that no machine has seen."""
     client.deploy(graphs.affine(bias), f"affine{bias}", budget=0, **options)
@@ -82,8 +59,9 @@ def test_a_model_deployed_through_one_gateway_answers_through_the_other(fleet, c
     first, second = clients
     deploy_affine(first, 1)
     assert_serves_affine(second, 1)
-    request = second.infer("affine1", {"x": X}).request_id
-    assert first.receipt(request).model == "affine1"
+    for client in (second, first):
+        request = client.infer("affine1", {"x": X}, idempotency_key="once").request_id
+    assert [receipt.id for receipt in first.requests(model="affine1")][:-1] == [request]
     for gateway in fleet.gateways:
         assert not {"store", "luminal.db"} & {path.name for path in gateway.home.iterdir()}
         assert not list(gateway.home.rglob("*.so"))
@@ -93,12 +71,11 @@ def test_a_model_deployed_through_one_gateway_answers_through_the_other(fleet, c
 
 def test_a_gateway_leaves_and_joins_without_disturbing_the_executors(fleet, clients):
     staying, leaving = fleet.gateways
-    before = titled(fleet, "ServeReplica")
-    with Load([staying]).running() as load:
+    before = fleet.titled("ServeReplica")
+    with Load([staying], repeating=False).running():
         leaving.json("down")
         leaving.up()
-    assert load.refusals == {staying: []}
-    assert titled(fleet, "ServeReplica") == before
+    assert fleet.titled("ServeReplica") == before
 
 
 def test_a_killed_gateway_comes_back_while_the_other_serves(fleet, load):
@@ -109,41 +86,93 @@ def test_a_killed_gateway_comes_back_while_the_other_serves(fleet, load):
     assert load.refusals[other] == []
 
 
-def test_the_compile_job_of_a_gateway_that_stays_dead_is_finished_by_the_other(fleet, clients):
-    (doomed, _), (first, second) = fleet.gateways, clients
-    deploy_affine(first, 2, wait="none")
-    eventually(lambda: titled(fleet, "compile_task"))
-    for process in doomed.processes():
-        process.kill()
-    try:
-        assert_serves_affine(second, 2)
-    finally:
-        doomed.up()
+def test_the_jobs_of_a_gateway_that_stays_dead_are_finished_by_the_other(fleet, clients):
+    (doomed, other), (first, second) = fleet.gateways, clients
+    with Load([other], repeating=False).running():
+        with fleet.stalled():
+            deploy_affine(first, 2, wait="none")
+            job = first.submit_infer("lookup", {"ids": [1]})
+            eventually(lambda: fleet.titled("compile_task") and first.job(job.id).state != "queued")
+            for process in doomed.processes():
+                process.kill()
+        try:
+            assert_serves_affine(second, 2)
+            assert second.job_result(job.id)["rows"].tolist() == [[4, 5, 6, 7]]
+        finally:
+            doomed.up()
 
 
 def test_a_killed_compile_job_runs_again(fleet, clients, load):
     deploy_affine(clients[0], 3, wait="none")
-    for process in eventually(lambda: titled(fleet, "compile_task")):
+    for process in eventually(lambda: fleet.titled("compile_task")):
         process.kill()
     assert_serves_affine(clients[1], 3)
+    assert "The compiler's process died" in str(clients[1].logs("affine3"))
     assert not any(load.refusals.values())
 
 
-def test_no_request_is_lost_with_a_worker_node(fleet, clients, load):
-    for worker in fleet.workers:  # One of them has the model.
+def test_the_requests_on_a_killed_executor_are_answered_and_charged_once(fleet, clients):
+    with Load(fleet.gateways, repeating=False).running(), fleet.stalled():
+        (executor,) = eventually(fleet.worker_with_work).running_now("ServeReplica")
+        executor.kill()
+    eventually(lambda: len(fleet.titled("ServeReplica") - {executor}) == 2)
+
+
+def test_the_requests_on_a_killed_worker_node_are_answered_and_charged_once(fleet, clients):
+    with Load(fleet.gateways, repeating=False).running() as load:
+        with fleet.stalled():
+            (worker := eventually(fleet.worker_with_work)).kill()
         with worker.killed():
             eventually(lambda: max(map(executors, clients)) == 1)
             load.wait_for_answers()
         eventually(lambda: min(map(executors, clients)) == 2)
-    assert not any(load.refusals.values())
+
+
+def test_a_stream_from_a_killed_worker_node_ends_with_an_error_and_is_free(
+    fleet, clients, tmp_path
+):
+    from tests.sdk.models.chat import save_decoder  # It imports PyTorch.
+
+    save_decoder(tmp_path, num_hidden_layers=1, max_position_embeddings=4096)
+    clients[0].deploy(tmp_path, "chat", budget=0)
+    body = {"model": "chat", "prompt": "Hi", "max_tokens": 4000, "n": 8}
+    body |= {"stream": True, "ignore_eos": True}
+    with (
+        fleet.gateways[1].http() as http,
+        http.stream("POST", "/v1/completions", json=body) as response,
+    ):
+        events = (line[6:] for line in response.iter_lines() if line.startswith("data: {"))
+        assert json.loads(next(events))["choices"]
+        with fleet.stalled():
+            (worker := eventually(fleet.worker_with_work)).kill()
+        worker.start()
+        *_, last = events
+    assert json.loads(last)["error"]["type"] == "server_error"
+    receipt = clients[0].receipt(response.headers["X-Request-Id"])
+    assert (receipt.status, receipt.charge_nanousd) == ("failed", 0)
+
+
+def test_a_model_that_hangs_is_quarantined_on_both_gateways_and_the_others_go_on(fleet, clients):
+    graph = lm.Graph()
+    x = graph.input("x", ("n",))
+    (x.unsqueeze(0) * x.unsqueeze(1)).sin().sum(1).retrieve("y")
+    clients[0].deploy(graph, "square", budget=0)
+    before = fleet.titled("ServeReplica")
+    with Load(fleet.gateways, repeating=False).running():
+        with pytest.raises(ApiError, match=r"quarantined .* ran for over 20 s"):
+            clients[0].infer("square", {"x": np.ones(1_000_000, np.float32)})
+        eventually(lambda: clients[1].status().quarantined)
+        with pytest.raises(ApiError, match="quarantined"):
+            clients[1].infer("square", {"x": np.ones(4, np.float32)})
+    eventually(lambda: len(fleet.titled("ServeReplica") - before) == 1)
 
 
 def test_without_the_database_requests_are_refused_until_it_returns(fleet, clients, load, postgres):
     deploy_affine(clients[0], 4, wait="none")
-    eventually(lambda: titled(fleet, "compile_task"))
+    eventually(lambda: fleet.titled("compile_task"))
     with postgres.killed():
         eventually(lambda: all(len(refusals) > 20 for refusals in load.refusals.values()))
-        eventually(lambda: not titled(fleet, "compile_task"))
+        eventually(lambda: not fleet.titled("compile_task"))
         with fleet.gateways[0].http() as http:
             assert [http.get(path).status_code for path in ("/health", "/ready")] == [200, 503]
             assert "cannot reach its database" in http.get("/api/deployments").text
@@ -169,7 +198,11 @@ def test_without_the_store_loaded_models_answer_and_deploys_wait(fleet, clients,
 def test_gateways_rejoin_a_ray_cluster_that_starts_afresh(fleet, clients, load):
     """The test is the supervisor, which starts the head and the workers again, but no gateway."""
     deploy_affine(clients[0], 7, wait="none")
-    with fleet.workers[0].killed(), fleet.workers[1].killed(), fleet.head.killed():
-        eventually(lambda: all(load.refusals.values()))
+    fleet.head.kill()
+    eventually(lambda: all(load.refusals.values()))
+    for node in (*fleet.workers, fleet.head):
+        node.kill()
+    for node in (fleet.head, *fleet.workers):
+        node.start()
     load.wait_for_answers()
     assert_serves_affine(clients[1], 7)
