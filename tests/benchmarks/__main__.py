@@ -8,11 +8,21 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_PROGRESS_BAR
 
 from luminal_compiler.cpu.target import runnable
 from luminal_executors import host
-from tests.benchmarks import ablations, attention, chat, compiling, large, models, serving
+from tests.benchmarks import (
+    ablations,
+    attention,
+    chat,
+    compiling,
+    fleet,
+    large,
+    models,
+    serverless,
+)
 
 SUITES = {
     "chat": chat.run,
-    "serving": serving.main,
+    "serverless": serverless.run,
+    "fleet": fleet.run,
     "served": models.served,
     "onnx": models.onnx,
     "fast": models.fast,
@@ -33,6 +43,8 @@ def main():
     parser.add_argument("--kinds", nargs="+", default=chat.KINDS, help="chat: such as Q4_K_M")
     parser.add_argument("--rounds", type=int, default=4, help="chat: the turns that each side has")
     parser.add_argument("--layers", type=int, default=32, help="large: fewer make a rehearsal")
+    parser.add_argument("--models", type=int, default=200, help="fleet: fewer make a rehearsal")
+    parser.add_argument("--minutes", type=int, default=10, help="fleet: of skewed traffic")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - SUITES.keys():
         parser.error(f"no suite is called {', '.join(unknown)}; choose from {', '.join(SUITES)}")

@@ -14,7 +14,6 @@ from luminal_compiler.cpu.toolchain import Toolchain, find_compiler
 from luminal_executors import Artifact, shared_cpu
 from luminal_executors.generation import Engine, Limits, Vocabulary
 from tests.benchmarks import divergence, ggufs, llama, table
-from tests.benchmarks.serving import timed
 from tests.benchmarks.streams import Callers, Load, engine_runner
 from tests.benchmarks.turns import take_long_turns, undisturbed
 from tests.platforms import Platform
@@ -64,7 +63,7 @@ def run(budget, threads, sizes, kinds, rounds):
 def deploy(platform, case, budget):
     options = "--name", case.name, "--precision", "fast", "--budget", budget
     file = case.file
-    with timed(f"Deploy of {case}"):
+    with table.timed(f"Deploy of {case}"):
         deployed = platform.json("deploy", file, *options)
     (folder,) = platform.home.glob(f"cache/*/artifacts/{deployed['artifact']}")
     return Artifact.open(folder)

@@ -7,6 +7,11 @@ import numpy as np
 
 
 def onnx_runtime(path, threads, inputs):
+    session = onnx_session(path, threads)
+    return lambda: session.run(None, inputs)[0]
+
+
+def onnx_session(path, threads):
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime as ort
 
@@ -14,8 +19,7 @@ def onnx_runtime(path, threads, inputs):
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
-    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, inputs)[0]
+    return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def openvino(path, threads, inputs, precision="f32"):

@@ -1,5 +1,15 @@
 """Print Markdown tables a row at a time."""
 
+import time
+from contextlib import contextmanager
+
+
+@contextmanager
+def timed(title):
+    start = time.perf_counter()
+    yield
+    print(f"{title}: {time.perf_counter() - start:.1f} s", flush=True)
+
 
 def heading(*cells):
     row(*cells)
