@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Text, cast, func, select, tupl
 from luminal.client.records import Grouping, Receipt, Totals, UsageGroup
 from luminal_infra.database import Database
 from luminal_infra.errors import NotFoundError
-from luminal_infra.schema import receipts
+from luminal_infra.schema.ledger import receipts
 
 _GROUPINGS: dict[Grouping, ColumnElement[Any]] = {
     "model": receipts.c.model,

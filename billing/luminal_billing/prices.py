@@ -6,7 +6,7 @@ from sqlalchemy import func, insert, select
 
 from luminal.client.records import Price
 from luminal_infra.database import Database
-from luminal_infra.schema import prices
+from luminal_infra.schema.ledger import prices
 
 FIRST_PRICES: Mapping[str, int] = {
     "cpu": 50_000,

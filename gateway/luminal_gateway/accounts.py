@@ -12,7 +12,8 @@ from luminal_billing.ledger import Scope
 from luminal_gateway.rates import RateLimit
 from luminal_infra.database import Database
 from luminal_infra.errors import AuthenticationError, ConflictError, ForbiddenError, NotFoundError
-from luminal_infra.schema import api_keys, now, orgs
+from luminal_infra.schema import now
+from luminal_infra.schema.accounts import api_keys, orgs
 from luminal_scheduler.versions import check_name
 
 _RANKS: tuple[Role, ...] = get_args(Role)
