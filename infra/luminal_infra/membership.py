@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, delete, insert, select, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from luminal_infra.database import Database, DatabaseUnavailableError
-from luminal_infra.schema import gateways
+from luminal_infra.schema.serving import gateways
 
 Report: TypeAlias = Mapping[str, Any]
 

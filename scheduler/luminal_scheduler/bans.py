@@ -10,7 +10,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from luminal.client.records import Quarantined
 from luminal_infra.database import Database
-from luminal_infra.schema import builds, deployments, now, quarantines, versions
+from luminal_infra.schema import now
+from luminal_infra.schema.serving import builds, deployments, quarantines, versions
 from luminal_scheduler import events
 from luminal_scheduler.quarantine import Ban, Quarantine
 from luminal_scheduler.residency import Key

@@ -11,7 +11,7 @@ from luminal.client.records import NAME_PATTERN, Allotment, Canary, NewDeploymen
 from luminal.client.releasing import Event, Release
 from luminal_infra.database import Database
 from luminal_infra.errors import BadRequestError, NotFoundError
-from luminal_infra.schema import builds, compile_jobs, deployments, versions
+from luminal_infra.schema.serving import builds, compile_jobs, deployments, versions
 from luminal_scheduler import events
 from luminal_scheduler.graphs import find_graph
 from luminal_scheduler.quotas import Quotas

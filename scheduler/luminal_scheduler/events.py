@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, insert, select
 
 from luminal.client.releasing import Event
-from luminal_infra.schema import events
+from luminal_infra.schema.serving import events
 
 _LONGEST = 4000
 

@@ -12,7 +12,10 @@ from sqlalchemy import delete, select, tuple_
 
 from luminal_infra.database import Database
 from luminal_infra.errors import UnavailableError
-from luminal_infra.schema import builds, graphs, now, orgs, releases, versions
+from luminal_infra.schema import now
+from luminal_infra.schema.accounts import orgs
+from luminal_infra.schema.files import graphs
+from luminal_infra.schema.serving import builds, releases, versions
 from luminal_infra.store import Stored
 from luminal_scheduler import holds
 from luminal_scheduler.storage import Storage

@@ -16,7 +16,8 @@ from luminal_executors import BadInputError
 from luminal_executors.generation import Vocabulary
 from luminal_infra.database import Database
 from luminal_infra.errors import NotFoundError
-from luminal_infra.schema import graphs, now
+from luminal_infra.schema import now
+from luminal_infra.schema.files import graphs
 from luminal_scheduler import holds, outlines
 from luminal_scheduler.pieces import Pieces
 from luminal_scheduler.quotas import Quotas

@@ -13,7 +13,9 @@ from datetime import timedelta
 from sqlalchemy import Connection, Select, delete, insert, select
 
 from luminal_infra.database import Database
-from luminal_infra.schema import compile_jobs, holds, now
+from luminal_infra.schema import now
+from luminal_infra.schema.files import holds
+from luminal_infra.schema.serving import compile_jobs
 
 # These end the hold of a process that died.
 SWEEP_TIME = timedelta(seconds=30)

@@ -12,7 +12,9 @@ from sqlalchemy import Connection, Select, Subquery, case, func, literal, or_, s
 from luminal.client.records import Allotment, Progress
 from luminal_infra.database import Database
 from luminal_infra.membership import orphaned
-from luminal_infra.schema import UtcTime, builds, compile_jobs, now, versions
+from luminal_infra.schema import now
+from luminal_infra.schema.base import UtcTime
+from luminal_infra.schema.serving import builds, compile_jobs, versions
 from luminal_scheduler import events, holds
 from luminal_scheduler.compile_task import Built, Job
 from luminal_scheduler.releases import Name

@@ -11,7 +11,8 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, sel
 from luminal.client.pieces import Piece, contents, cut
 from luminal_infra.database import Database
 from luminal_infra.errors import BadRequestError, ConflictError, TooLargeError
-from luminal_infra.schema import graph_pieces, now, pieces
+from luminal_infra.schema import now
+from luminal_infra.schema.files import graph_pieces, pieces
 from luminal_scheduler import holds
 from luminal_scheduler.quotas import Quotas
 from luminal_scheduler.storage import Storage, piece_key

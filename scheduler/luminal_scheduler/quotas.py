@@ -6,7 +6,9 @@ from luminal.client.quotas import Allowance, NewQuota
 from luminal_billing.ledger import month_of
 from luminal_infra.database import Database
 from luminal_infra.errors import QuotaError
-from luminal_infra.schema import compile_jobs, deployments, now, orgs, quotas
+from luminal_infra.schema import now
+from luminal_infra.schema.accounts import orgs, quotas
+from luminal_infra.schema.serving import compile_jobs, deployments
 from luminal_infra.settings import Settings
 
 

@@ -5,7 +5,8 @@ from datetime import timedelta
 from sqlalchemy import Connection, insert, or_, select, update
 
 from luminal_infra.database import Database
-from luminal_infra.schema import builds, compile_jobs, deployments, now, versions
+from luminal_infra.schema import now
+from luminal_infra.schema.serving import builds, compile_jobs, deployments, versions
 from luminal_scheduler import events
 from luminal_scheduler.deployments import Reference, find_version
 from luminal_scheduler.releases import call_off

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 from luminal.client.releasing import Cause, Release
-from luminal_infra.schema import builds, compile_jobs, deployments, now, releases, versions
+from luminal_infra.schema import now
+from luminal_infra.schema.serving import builds, compile_jobs, deployments, releases, versions
 from luminal_scheduler import events
 from luminal_scheduler.versions import UNFINISHED
 

@@ -11,8 +11,8 @@ from luminal.client.releasing import Release
 from luminal_compiler import VERSION
 from luminal_infra.database import Database
 from luminal_infra.errors import BadRequestError, ConflictError, NotFoundError
-from luminal_infra.schema import builds, compile_jobs, deployments, releases, versions
-from luminal_infra.schema import events as events_table
+from luminal_infra.schema.serving import builds, compile_jobs, deployments, releases, versions
+from luminal_infra.schema.serving import events as events_table
 from luminal_scheduler import events
 from luminal_scheduler.deployments import Reference, find_version, find_versions
 from luminal_scheduler.releases import Name, call_off, earlier

@@ -14,7 +14,7 @@ from luminal.errors import LuminalError
 from luminal_infra.database import Database
 from luminal_infra.errors import BadRequestError
 from luminal_infra.membership import Membership
-from luminal_infra.schema import deployments
+from luminal_infra.schema.serving import deployments
 from luminal_scheduler.dispatcher import Dispatcher
 from luminal_scheduler.orders import ChatModel
 from luminal_scheduler.provisioner import Provisioner

@@ -7,7 +7,7 @@ from sqlalchemy.exc import IntegrityError
 
 from luminal_infra.database import Database
 from luminal_infra.errors import StartupError, UnavailableError
-from luminal_infra.schema import orgs
+from luminal_infra.schema.accounts import orgs
 from tests.platforms import eventually
 
 pytestmark = pytest.mark.cluster

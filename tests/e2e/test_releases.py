@@ -108,7 +108,7 @@ def test_a_killed_compile_is_tried_again_and_a_foreign_artifact_is_rebuilt(
     Artifact.seal(folder, {**artifact.manifest, "target": target})
     foreign = storage.put_artifact(org_id, folder)
     with closing(Database(settings.database)) as database, database.write() as connection:
-        swap = update(schema.builds).where(schema.builds.c.artifact == native)
+        swap = update(schema.serving.builds).where(schema.serving.builds.c.artifact == native)
         connection.execute(swap.values(artifact=foreign))
 
     with pytest.raises(ApiError, match="lacks quantum"):

@@ -5,7 +5,8 @@ from sqlalchemy import insert, select
 
 from luminal_infra.database import Database
 from luminal_infra.errors import StartupError
-from luminal_infra.schema import metadata, orgs
+from luminal_infra.schema import metadata
+from luminal_infra.schema.accounts import orgs
 
 
 def test_the_migrations_build_the_declared_schema(database):

@@ -33,9 +33,9 @@ def deploy(database, deployments):
     tasks = {"first": "tensor", "second": "tensor", "third": "tensor", "other": "embedding"}
     graph = {"org_id": ORG, "size": 1, "signature": {"inputs": [], "outputs": [], "sizes": {}}}
     with database.write() as connection:
-        connection.execute(insert(schema.orgs).values(name="acme"))
+        connection.execute(insert(schema.accounts.orgs).values(name="acme"))
         for name, task in tasks.items():
-            connection.execute(insert(schema.graphs).values(id=name, task=task, **graph))
+            connection.execute(insert(schema.files.graphs).values(id=name, task=task, **graph))
 
     def deploy(graph, budget=0, devices=("cpu",), **options):
         wanted = NewDeployment(name="model", graph=graph, budget=budget, **options)

@@ -236,9 +236,9 @@ def test_deploying_again_a_tried_version_with_another_signature_still_needs_repl
 
 def test_organisations_take_turns_at_the_compiler(deploy, deployments, jobs, database):
     with database.write() as connection:
-        connection.execute(insert(schema.orgs).values(name="other"))
-        graph = connection.execute(select(schema.graphs)).mappings().first()
-        connection.execute(insert(schema.graphs).values({**graph, "org_id": 2}))
+        connection.execute(insert(schema.accounts.orgs).values(name="other"))
+        graph = connection.execute(select(schema.files.graphs)).mappings().first()
+        connection.execute(insert(schema.files.graphs).values({**graph, "org_id": 2}))
     for org_id, name in ((ORG, "a"), (ORG, "b"), (ORG, "c"), (2, "a"), (2, "b")):
         wanted = NewDeployment(name=name, graph=graph["id"], budget=0)
         deployments.deploy(org_id, wanted, {"cpu": None})

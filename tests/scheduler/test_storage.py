@@ -87,7 +87,7 @@ def test_pieces_go_with_their_graph_or_a_day_after_their_upload_stalled(
     assert (left_after(23, 2), left_after(25, 2), left_after(25, 1)) == (1, 0, len(whole))
     assert piece.id in pieces.announce(2, whole)
     with database.write() as connection:
-        connection.execute(delete(schema.graphs))
+        connection.execute(delete(schema.files.graphs))
     assert left_after(0, 1) == 0
 
 

@@ -13,8 +13,8 @@ from luminal.client.jobs import Job, JobState
 from luminal_gateway.accounts import Caller
 from luminal_infra.database import Database
 from luminal_infra.errors import ConflictError, NotFoundError, OverloadedError, TooLargeError
-from luminal_infra.schema import inference_jobs as jobs
 from luminal_infra.schema import now
+from luminal_infra.schema.serving import inference_jobs as jobs
 from luminal_scheduler.storage import Storage
 
 UNFINISHED = jobs.c.state.in_(("queued", "running"))

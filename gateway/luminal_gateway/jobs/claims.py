@@ -11,8 +11,8 @@ from luminal.client.records import Receipt
 from luminal_billing.ledger import Ledger
 from luminal_gateway.jobs.book import UNFINISHED, JobBook, Reply, result_key
 from luminal_infra.membership import orphaned
-from luminal_infra.schema import api_keys
-from luminal_infra.schema import inference_jobs as jobs
+from luminal_infra.schema.accounts import api_keys
+from luminal_infra.schema.serving import inference_jobs as jobs
 
 MOST_CRASHES = 3
 
