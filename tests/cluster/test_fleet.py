@@ -183,12 +183,15 @@ def test_without_the_database_requests_are_refused_until_it_returns(fleet, clien
             assert postgres.password not in log.read_text()
 
 
-def test_without_the_store_loaded_models_answer_and_deploys_wait(fleet, clients, load, seaweed):
+def test_without_the_store_loaded_models_answer_and_deploys_wait(
+    fleet, clients, load, seaweed, tmp_path
+):
+    graphs.affine(6).save(file := tmp_path / "affine.lmg")
     deploy_affine(clients[0], 5, wait="none")
-    with seaweed.killed():
-        with pytest.raises(ApiError, match="cannot reach its object store") as caught:
-            deploy_affine(clients[1], 6)
-        assert caught.value.status == 503
+    with seaweed.killed(), fleet.gateways[1].http() as http:  # A client would wait for the store.
+        refused = http.post("/api/graphs", content=file.read_bytes())
+        assert refused.status_code == 503 and "cannot reach its object store" in refused.text
+        eventually(lambda: "Waiting to try again" in str(clients[1].logs("affine5")))
         load.wait_for_answers()
         assert clients[0].model("affine5").state != "ready"
     assert_serves_affine(clients[1], 5)
