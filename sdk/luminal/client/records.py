@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 Role: TypeAlias = Literal["inference", "deploy", "admin", "operator"]
 Precision: TypeAlias = Literal["exact", "fast"]
 State: TypeAlias = Literal["compiling", "optimizing", "ready", "failed"]
+CapPeriod: TypeAlias = Literal["day", "month", "total"]
 Grouping: TypeAlias = Literal["model", "key", "device", "day"]
 MaxContext: TypeAlias = Annotated[
     int | None, Field(ge=2, le=2**40, description="A chat model's longest prompt and reply.")
@@ -54,6 +55,7 @@ class Key(Record):
     model: str | None
     rate: str | None = None
     created_at: datetime
+    expires_at: datetime | None = None
     revoked_at: datetime | None
 
 
@@ -67,6 +69,11 @@ class NewKey(Order):
     role: Role | None = Field(None, description="By default deploy, or inference with a model.")
     model: str | None = None
     rate: RequestRate | None = None
+    expires_at: datetime | None = Field(
+        None, description="By default when its maker does. A time with no zone is UTC."
+    )
+    cap_nanousd: int | None = Field(None, ge=0, le=10**18, description="The most that it spends.")
+    cap_period: CapPeriod | None = Field(None, description="By default month.")
 
 
 class TensorSpec(Record):
@@ -291,6 +298,7 @@ class Receipt(Record):
     price_version: int
     nanousd_per_second: int
     charge_nanousd: int = 0
+    waived_nanousd: int = Field(default=0, description="What a cap cut off the price of its time.")
 
 
 class Totals(Record):
