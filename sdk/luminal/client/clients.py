@@ -12,7 +12,8 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar
 
 import httpx
 
-from luminal.client import chatting, deploying, operations, quotas, releasing, warming
+from luminal.client import billing, chatting, deploying, operations, quotas, releasing, warming
+from luminal.client import invoices as invoicing
 from luminal.client import jobs as later
 from luminal.client.endpoints import AsyncEndpoint, Endpoint
 from luminal.client.login import Login, LoginError, find_login
@@ -129,11 +130,11 @@ class Client:
     job_result = _method(later.job_result)
     cancel_job = _method(later.cancel_job)
     status = _method(operations.status)
-    receipt = _method(operations.receipt)
-    requests = _method(operations.requests)
-    usage = _method(operations.usage)
-    prices = _method(operations.prices)
-    set_price = _method(operations.set_price)
+    receipt = _method(billing.receipt)
+    requests = _method(billing.requests)
+    usage = _method(billing.usage)
+    prices = _method(billing.prices)
+    set_price = _method(billing.set_price)
     keys = _method(operations.keys)
     create_key = _method(operations.create_key)
     revoke_key = _method(operations.revoke_key)
@@ -142,6 +143,14 @@ class Client:
     warm = _method(warming.warm)
     quota = _method(quotas.quota)
     set_quota = _method(quotas.set_quota)
+    usage_series = _method(billing.usage_series)
+    invoices = _method(invoicing.invoices)
+    invoice = _method(invoicing.invoice)
+    export_invoice = _method(invoicing.export_invoice)
+    adjustments = _method(invoicing.adjustments)
+    credit = _method(invoicing.credit)
+    correct = _method(invoicing.correct)
+    audit_billing = _method(invoicing.audit_billing)
 
     def close(self) -> None:
         self._http.close()
@@ -204,11 +213,11 @@ class AsyncClient:
     job_result = _async_method(later.job_result)
     cancel_job = _async_method(later.cancel_job)
     status = _async_method(operations.status)
-    receipt = _async_method(operations.receipt)
-    requests = _async_method(operations.requests)
-    usage = _async_method(operations.usage)
-    prices = _async_method(operations.prices)
-    set_price = _async_method(operations.set_price)
+    receipt = _async_method(billing.receipt)
+    requests = _async_method(billing.requests)
+    usage = _async_method(billing.usage)
+    prices = _async_method(billing.prices)
+    set_price = _async_method(billing.set_price)
     keys = _async_method(operations.keys)
     create_key = _async_method(operations.create_key)
     revoke_key = _async_method(operations.revoke_key)
@@ -217,6 +226,14 @@ class AsyncClient:
     warm = _async_method(warming.warm)
     quota = _async_method(quotas.quota)
     set_quota = _async_method(quotas.set_quota)
+    usage_series = _async_method(billing.usage_series)
+    invoices = _async_method(invoicing.invoices)
+    invoice = _async_method(invoicing.invoice)
+    export_invoice = _async_method(invoicing.export_invoice)
+    adjustments = _async_method(invoicing.adjustments)
+    credit = _async_method(invoicing.credit)
+    correct = _async_method(invoicing.correct)
+    audit_billing = _async_method(invoicing.audit_billing)
 
     async def close(self) -> None:
         await self._http.aclose()
