@@ -41,6 +41,13 @@ class QuotaError(ForbiddenError):
         super().__init__(message, code="quota_exceeded")
 
 
+class CapReachedError(ServiceError):
+    """A spending cap has too little left for the request."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, code="insufficient_quota")
+
+
 class NotFoundError(ServiceError):
     """The caller's organisation has no such thing. Whether another one has is never revealed."""
 
