@@ -10,17 +10,19 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from luminal.client.pieces import PIECE_BYTES
+from luminal_gateway.credentials import SAFE_METHODS, identify
 from luminal_gateway.errors import error_response
 from luminal_gateway.jobs.runner import Attempt
 from luminal_gateway.rates import Buckets
 from luminal_gateway.services import Services
 from luminal_infra import metrics
-from luminal_infra.errors import AuthenticationError
 
 # A route that is not listed here needs a key, so none can be left open by forgetting a check.
 _PUBLIC = frozenset({"/health", "/ready", "/openapi.json", "/v2/health/live", "/v2/health/ready"})
 _RATED = ("/v1/", "/v2/models/", "/api/jobs/")
 _NO_TIMING = b"queue;dur=0, load;dur=0, exec;dur=0"
+# Caches know that an answer to a key is private, but not that an answer to a cookie is.
+_FOR_BROWSERS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
 _log = logging.getLogger(__name__)
 
 
@@ -53,9 +55,9 @@ class Doorway:
         try:
             if attempt:  # A job was let in when it was submitted.
                 state["caller"] = attempt.caller
-            elif path not in _PUBLIC:
+            elif not _is_public(scope["method"], path):
                 headers = Headers(scope=scope)
-                caller = state["caller"] = await self._services.caller_with(_bearer(headers))
+                caller = state["caller"] = await identify(self._services, scope, headers)
                 rate = caller.rate or self._services.default_rate
                 if rate and scope["method"] == "POST" and path.startswith(_RATED):
                     self._buckets.take(caller.key_id, rate, self._services.membership.count)
@@ -82,20 +84,20 @@ class Doorway:
         return self._services.settings.max_request_bytes
 
 
+def _is_public(method: str, path: str) -> bool:
+    """The dashboard's files hold no data. Nothing that changes anything is public."""
+    return method in SAFE_METHODS and (path in _PUBLIC or f"{path}/".startswith("/dashboard/"))
+
+
 def _stamps(scope: Scope) -> list[tuple[bytes, bytes]]:
     state = scope["state"]
     stamps = [(b"x-request-id", state["request_id"].encode())]
     inference = scope["method"] == "POST" and scope["path"].startswith(("/v1/", "/v2/"))
     if inference and (timing := state.get("server_timing", _NO_TIMING)):
         stamps.append((b"server-timing", timing))
+    if "session" in state:
+        stamps += _FOR_BROWSERS
     return stamps
-
-
-def _bearer(headers: Headers) -> str:
-    scheme, _, secret = headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not secret.strip():
-        raise AuthenticationError("No API key. Send one as `Authorization: Bearer KEY`.")
-    return secret.strip()
 
 
 def _limited(receive: Receive, declared: int, limit: int) -> Receive:

@@ -14,6 +14,7 @@ from luminal_infra import errors
 
 _STATUSES: dict[type[Exception], int] = {
     errors.AuthenticationError: 401,
+    errors.CapReachedError: 402,
     errors.ForbiddenError: 403,
     errors.NotFoundError: 404,
     errors.ConflictError: 409,
@@ -35,6 +36,7 @@ _CODES = {
     500: "internal_error",
     503: "unavailable",
 }
+_TYPES = {402: "insufficient_quota", 500: "server_error", 503: "server_error"}
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     503: {"Retry-After": "1"},
@@ -66,7 +68,7 @@ def described(error: Exception) -> dict[str, Any]:
     status, message = explain(error)
     return {
         "message": message,
-        "type": "server_error" if status >= 500 else "invalid_request_error",
+        "type": _TYPES.get(status, "invalid_request_error"),
         "param": error.param if isinstance(error, BadFieldError) else None,
         "code": (isinstance(error, errors.ServiceError) and error.code) or _CODES.get(status),
     }

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from luminal.client.fleet import Fleet
 from luminal.client.records import Pool, Status
 from luminal_gateway import VERSION
 from luminal_gateway.services import TheCaller, TheServices
@@ -53,6 +54,13 @@ async def status(services: TheServices, caller: TheCaller) -> Status:
         warnings=list(cluster.warnings),
         quarantined=[ban for ban in bans if caller.sees(ban.model)],
     )
+
+
+@router.get("/api/fleet")
+async def fleet(services: TheServices, caller: TheCaller) -> Fleet:
+    """What other gateways report of themselves is a second or two old."""
+    caller.require("operator")
+    return await services.lookout.fleet()
 
 
 @router.get("/metrics")

@@ -1,13 +1,21 @@
-"""Keys and organisations."""
+"""Keys, organisations and the audit log."""
 
+import json
+import re
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from luminal.cli import quotas
-from luminal.cli.options import Json, Org
+from luminal.cli.options import CapPeriod, Json, Org, nanousd
 from luminal.cli.output import say, show, show_json, show_table
+
+if TYPE_CHECKING:
+    from luminal.client.access import AuditEntry
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 app = typer.Typer()
 keys = typer.Typer()
@@ -42,7 +50,7 @@ def list_keys(org: Org = None, as_json: Json = False) -> None:
         show_json(found)
         return
     show_table(
-        ("ID", "NAME", "ROLE", "MODEL", "RATE", "CREATED", "REVOKED"),
+        ("ID", "NAME", "ROLE", "MODEL", "RATE", "CREATED", "EXPIRES (UTC)", "REVOKED"),
         (
             (
                 k.id,
@@ -51,6 +59,7 @@ def list_keys(org: Org = None, as_json: Json = False) -> None:
                 k.model,
                 k.rate,
                 k.created_at.date(),
+                k.expires_at and f"{k.expires_at:%Y-%m-%d %H:%M}",
                 k.revoked_at and k.revoked_at.date(),
             )
             for k in found
@@ -69,16 +78,34 @@ def create_key(
         str | None,
         typer.Option(metavar="N/s|N/min|N/h", help="Limit its requests."),
     ] = None,
+    expires: Annotated[
+        str | None,
+        typer.Option(metavar="30d|DATE", help="A date is in UTC. [default: when your key does]"),
+    ] = None,
+    cap: Annotated[str | None, typer.Option(metavar="USD", help="The most that it spends.")] = None,
+    cap_period: Annotated[CapPeriod | None, typer.Option(help="[default: month]")] = None,
     as_json: Json = False,
 ) -> None:
     """Make a key, and show its secret this once."""
+    if cap_period and cap is None:
+        raise typer.BadParameter("--cap-period goes with --cap.")
+    expires_at = None if expires is None else expiry(expires, datetime.now(UTC))
+    cap_nanousd = None if cap is None else nanousd(cap)
     from luminal.client import Client
 
     with Client() as client:
         key = client.create_key(
-            org=org, name=name, role=role.value if role else None, model=model, rate=rate
+            org=org,
+            name=name,
+            role=role.value if role else None,
+            model=model,
+            rate=rate,
+            expires=expires_at,
+            cap_nanousd=cap_nanousd,
+            cap_period=cap_period.value if cap_period else None,
         )
-    say(f"Made {key.id} for {key.org}, with the role {key.role}. It cannot be shown again.")
+    until = f", until {key.expires_at:%Y-%m-%d %H:%M} UTC" if key.expires_at else ""
+    say(f"Made {key.id} for {key.org}, with the role {key.role}{until}. It cannot be shown again.")
     if as_json:
         show_json(key)
     else:
@@ -127,3 +154,54 @@ def create_org(name: Annotated[str, typer.Argument(metavar="ORG")], as_json: Jso
     say(f"Made {org.name}. Give it a key: luminal keys create --org {org.name} --role admin")
     if as_json:
         show_json(org)
+
+
+@app.command()
+def audit(
+    key: Annotated[str | None, typer.Option(metavar="ID", help="Only what this key did.")] = None,
+    action: Annotated[str | None, typer.Option(help="Such as deploy or create_key.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000)] = 50,
+    before: Annotated[str | None, typer.Option(metavar="ID", help="Go on after this one.")] = None,
+    org: Org = None,
+    as_json: Json = False,
+) -> None:
+    """Show who changed what, newest first."""
+    from luminal.client import Client
+
+    with Client() as client:
+        found = client.audit_log(key_id=key, action=action, before=before, limit=limit, org=org)
+    if as_json:
+        show_json(found)
+        return
+    show_table(
+        ("ID", "TIME (UTC)", "WHO", "ORG", "ACTION", "ON", "OUTCOME", "DETAILS"),
+        map(_audit_row, found),
+        empty="No changes.",
+    )
+
+
+def expiry(text: str, now: datetime) -> datetime:
+    """A date alone is the midnight at its start."""
+    if span := re.fullmatch(r"([0-9]{1,5})([smhdw])", text):
+        return now + timedelta(**{_UNITS[span[2]]: int(span[1])})
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter(
+            f"{text!r} is not an expiry; write 30d, 12h, 2030-01-31 or 2030-01-31T18:00."
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _audit_row(entry: "AuditEntry") -> tuple[object, ...]:
+    actor, status = entry.actor, entry.status
+    return (
+        entry.id,
+        f"{entry.created_at:%Y-%m-%d %H:%M:%S}",
+        f"{actor.key_id} ({', '.join(filter(None, (actor.role, actor.key_name)))})",
+        entry.org,
+        entry.action,
+        entry.subject or entry.path,
+        "unknown" if status is None else "done" if status < 300 else f"failed ({status})",
+        json.dumps(entry.details, ensure_ascii=False) if entry.details else None,
+    )

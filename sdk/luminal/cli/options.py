@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Decimal, DecimalException
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,6 +18,22 @@ _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 class PrecisionChoice(StrEnum):
     EXACT = "exact"
     FAST = "fast"
+
+
+class CapPeriod(StrEnum):
+    DAY = "day"
+    MONTH = "month"
+    TOTAL = "total"
+
+
+def nanousd(usd: str) -> int:
+    try:
+        amount = Decimal(usd.removeprefix("$")).scaleb(9)
+        if 0 <= amount < 2**63 and amount == int(amount):
+            return int(amount)
+    except DecimalException:
+        pass
+    raise typer.BadParameter(f"{usd!r} is not an amount in dollars with at most nine decimals.")
 
 
 def seconds(text: str) -> float:

@@ -36,7 +36,7 @@ def show_page(page: str, file: Path | None, *, as_json: bool) -> None:
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
     """Plain columns that are never wrapped or cut, so that ids can be copied."""
-    lines = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    lines = [["-" if cell is None else _one_line(str(cell)) for cell in row] for row in rows]
     if not lines:
         say(empty)
         return
@@ -60,6 +60,11 @@ def fail(error: Exception, *, as_json: bool) -> NoReturn:
 def printable(text: str) -> str:
     """Names come from other users; a terminal must not obey what is in them."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def _one_line(cell: str) -> str:
+    """Or its text could pass for another row."""
+    return printable(cell).replace("\n", r"\n")
 
 
 def dollars(nanousd: int) -> str:

@@ -154,3 +154,67 @@ def status(
         until = f"{ban.until.astimezone():%H:%M:%S}"
         show(f"\n{ban.model} is quarantined on {ban.device} until {until}: {ban.reason}.")
     show("\n".join([f"\nThe default device is {found.default_device}.", *found.warnings]))
+
+
+@app.command()
+def fleet(as_json: Json = False) -> None:
+    """Show the gateways, the executors and what they hold. For the operator."""
+    from luminal.client import Client
+
+    with Client() as client:
+        found = client.fleet()
+    if as_json:
+        show_json(found)
+        return
+    show_table(
+        ("GATEWAY", "HOST", "VERSION", "LEADS", "QUEUED", "STREAMS"),
+        (
+            (g.id, g.host, g.version, "yes" if g.leads else "no", g.queued_requests, g.streams)
+            for g in found.gateways
+        ),
+    )
+    show("")
+    show_table(
+        ("EXECUTOR", "DEVICE", "BUSY", "FREE", "HOLDS"),
+        (
+            (
+                f"{executor.name} (draining)" if executor.draining else executor.name,
+                pool.device,
+                f"{executor.busy:.0%}",
+                f"{executor.free_bytes / 1e9:.1f} GB",
+                " ".join(f"{h.org}/{name}" for h in executor.held for name in h.models) or None,
+            )
+            for pool in found.pools
+            for executor in pool.executors
+        ),
+        empty="No executor is running.",
+    )
+    for warning in found.warnings:
+        say(warning)
+
+
+@app.command()
+def dashboard(
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Print the link.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Open the dashboard, logged in with your key's rights."""
+    from luminal.client import Client
+
+    with Client() as client:
+        link = client.dashboard_link()
+    if as_json:
+        show_json(link)
+    elif not no_browser and _open_in_browser(link.url):
+        say("Opened the dashboard in your browser. For a link instead, add --no-browser.")
+    else:
+        say(f"This link logs one browser in, until {link.expires_at.astimezone():%H:%M}:")
+        show(link.url)
+
+
+def _open_in_browser(url: str) -> bool:
+    import webbrowser
+
+    # Without a display it would start a text browser, which cannot run the dashboard.
+    chosen = any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
+    return (chosen or sys.platform != "linux") and webbrowser.open(url)

@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -108,40 +108,6 @@ def explain(name: str) -> Steps[r.Explanation]:
     return fetch(r.Explanation, "GET", f"/api/deployments/{segment(name)}/explanation")
 
 
-def receipt(request_id: str, *, org: str | None = None) -> Steps[r.Receipt]:
-    return fetch(r.Receipt, "GET", f"/api/requests/{segment(request_id)}", org=org)
-
-
-def requests(
-    *,
-    model: str | None = None,
-    failed: bool | None = None,
-    before: str | None = None,
-    limit: int = 20,
-    org: str | None = None,
-) -> Steps[list[r.Receipt]]:
-    """Receipts, newest first. For the next page, pass the last one's id as `before`."""
-    query = {"model": model, "failed": failed, "before": before, "limit": limit, "org": org}
-    return fetch(list[r.Receipt], "GET", "/api/requests", None, **query)
-
-
-def usage(
-    *, start: datetime | None = None, end: datetime | None = None, org: str | None = None
-) -> Steps[r.Usage]:
-    """Totals from `start` up to `end`, by default of this month. A time with no zone is UTC."""
-    first, last = (moment and moment.isoformat() for moment in (start, end))
-    return fetch(r.Usage, "GET", "/api/usage", start=first, end=last, org=org)
-
-
-def prices() -> Steps[list[r.Price]]:
-    return fetch(list[r.Price], "GET", "/api/prices")
-
-
-def set_price(device: str, nanousd_per_second: int) -> Steps[r.Price]:
-    price = order(r.NewPrice, device=device, nanousd_per_second=nanousd_per_second)
-    return fetch(r.Price, "POST", "/api/prices", price)
-
-
 def keys(*, org: str | None = None) -> Steps[list[r.Key]]:
     return fetch(list[r.Key], "GET", "/api/keys", org=org)
 
@@ -153,9 +119,25 @@ def create_key(
     role: r.Role | None = None,
     model: str | None = None,
     rate: str | None = None,
+    expires: datetime | timedelta | None = None,
+    cap_nanousd: int | None = None,
+    cap_period: r.CapPeriod | None = None,
 ) -> Steps[r.IssuedKey]:
-    """`rate` limits its inference requests: "10/s", "600/min" or "50/h"."""
-    key = order(r.NewKey, org=org, name=name, role=role, model=model, rate=rate)
+    """`rate` limits its inference requests: "10/s", "600/min" or "50/h".
+
+    It `expires` at a time, which is UTC if it has no zone, or so long from now.
+    """
+    key = order(
+        r.NewKey,
+        org=org,
+        name=name,
+        role=role,
+        model=model,
+        rate=rate,
+        expires_at=datetime.now(UTC) + expires if isinstance(expires, timedelta) else expires,
+        cap_nanousd=cap_nanousd,
+        cap_period=cap_period,
+    )
     return fetch(r.IssuedKey, "POST", "/api/keys", key)
 
 

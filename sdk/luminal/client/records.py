@@ -72,7 +72,7 @@ class NewKey(Order):
     expires_at: datetime | None = Field(
         None, description="By default when its maker does. A time with no zone is UTC."
     )
-    cap_nanousd: int | None = Field(None, ge=0, le=10**18, description="The most that it spends.")
+    cap_nanousd: int | None = Field(None, ge=0, le=10**18, strict=True)
     cap_period: CapPeriod | None = Field(None, description="By default month.")
 
 
@@ -299,6 +299,7 @@ class Receipt(Record):
     nanousd_per_second: int
     charge_nanousd: int = 0
     waived_nanousd: int = Field(default=0, description="What a cap cut off the price of its time.")
+    invoice: str | None = Field(default=None, description="The month of the invoice that it is on.")
 
 
 class Totals(Record):
