@@ -11,11 +11,15 @@ from luminal_billing.ledger import Ledger
 from luminal_billing.prices import PriceList
 from luminal_billing.writer import LedgerWriter
 from luminal_gateway.accounts import Accounts, Caller
+from luminal_gateway.audit_log import AuditLog
 from luminal_gateway.chores import each_minute
+from luminal_gateway.fleet import Lookout
 from luminal_gateway.jobs.book import JobBook
 from luminal_gateway.jobs.runner import JobRunner
 from luminal_gateway.prompts.pool import Prompters
 from luminal_gateway.rates import RateLimit
+from luminal_gateway.sessions import Sessions
+from luminal_gateway.vigil import Vigil
 from luminal_infra.database import Database
 from luminal_infra.lookup import CachedLookup
 from luminal_infra.membership import Membership
@@ -41,16 +45,28 @@ class Services:
         self.jobs = JobBook(database, self.scheduler.storage)
         self.job_runner = JobRunner(self.jobs, self.membership)
         self.default_rate = RateLimit.parse(rate) if (rate := settings.default_rate) else None
+        self.sessions = Sessions(self.accounts)
+        self.audit_log = AuditLog(database)
+        self.vigil = Vigil(self.accounts)
+        self.lookout = Lookout(database, self.scheduler, settings)
+        self.session_with = CachedLookup(self.sessions.resume)
         self.caller_with = CachedLookup(self.accounts.authenticate)
         self.price_of = CachedLookup[str, Price](lambda device: self.prices.current()[device])
 
     async def work(self, app: ASGIApp) -> None:
         """Run jobs, and remove what has expired, until cancelled."""
-        sweeps = self.jobs.sweep, self.scheduler.graphs.pieces.sweep
+        sweeps = self.jobs.sweep, self.scheduler.graphs.pieces.sweep, self.sessions.sweep
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.job_runner.work(app))
+            tasks.create_task(self.vigil.work())
+            tasks.create_task(self.lookout.work())
             tasks.create_task(each_minute(*sweeps, when=lambda: self.membership.leads))
             tasks.create_task(each_minute(self.scheduler.storage.prune_cache))
+
+    def forget_callers(self) -> None:
+        """After a change to a key or its caps. Other gateways notice it within seconds."""
+        self.caller_with.forget()
+        self.session_with.forget()
 
     async def model(self, caller: Caller, reference: str, request: Request) -> Model:
         """A model to run."""

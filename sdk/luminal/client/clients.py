@@ -12,7 +12,17 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar
 
 import httpx
 
-from luminal.client import billing, chatting, deploying, operations, quotas, releasing, warming
+from luminal.client import (
+    access,
+    billing,
+    chatting,
+    deploying,
+    operations,
+    quotas,
+    releasing,
+    warming,
+)
+from luminal.client import fleet as surveying
 from luminal.client import invoices as invoicing
 from luminal.client import jobs as later
 from luminal.client.endpoints import AsyncEndpoint, Endpoint
@@ -151,6 +161,10 @@ class Client:
     credit = _method(invoicing.credit)
     correct = _method(invoicing.correct)
     audit_billing = _method(invoicing.audit_billing)
+    whoami = _method(access.whoami)
+    dashboard_link = _method(access.dashboard_link)
+    audit_log = _method(access.audit_log)
+    fleet = _method(surveying.fleet)
 
     def close(self) -> None:
         self._http.close()
@@ -234,6 +248,10 @@ class AsyncClient:
     credit = _async_method(invoicing.credit)
     correct = _async_method(invoicing.correct)
     audit_billing = _async_method(invoicing.audit_billing)
+    whoami = _async_method(access.whoami)
+    dashboard_link = _async_method(access.dashboard_link)
+    audit_log = _async_method(access.audit_log)
+    fleet = _async_method(surveying.fleet)
 
     async def close(self) -> None:
         await self._http.aclose()
