@@ -110,6 +110,17 @@ class Accounts:
             raise NotFoundError(f"No organisation {name!r}; make it with `luminal orgs create`.")
         return found
 
+    def org_named_by(self, caller: Caller, name: str | None) -> int:
+        """For all but the operator, other organisations do not exist."""
+        if name is None or name == caller.org:
+            return caller.org_id
+        if not caller.has("operator"):
+            raise NotFoundError(
+                f"No organisation {name!r} for this key, which is of {caller.org!r}. "
+                "Only the operator may name another."
+            )
+        return self.org_id(name)
+
     def create_key(
         self,
         org_id: int,

@@ -74,7 +74,7 @@ def test_another_organisation_finds_nothing(platform, operator, stranger, affine
     assert status_of(stranger.model, "affine@1") == 404
     assert status_of(stranger.receipt, request_id) == 404
     assert status_of(stranger.revoke_key, operator.keys()[0].id) == 404
-    assert status_of(stranger.usage, org="default") == 403
+    assert status_of(stranger.usage, org="default") == 404
     assert (stranger.models(), stranger.requests(), stranger.usage().requests) == ([], [], 0)
     with platform.http(stranger.login.api_key) as http:
         assert http.get(f"/api/graphs/{affine.graph.id}").status_code == 404

@@ -36,14 +36,16 @@ def show_page(page: str, file: Path | None, *, as_json: bool) -> None:
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
     """Plain columns that are never wrapped or cut, so that ids can be copied."""
-    lines = [["-" if cell is None else _one_line(str(cell)) for cell in row] for row in rows]
+    lines = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
     if not lines:
         say(empty)
         return
     lines = [list(header), *lines] if header else lines
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    # What follows a line break goes under the last column, or it could pass for another row.
+    hanging = "\n" + " " * sum(width + 2 for width in widths[:-1])
     for line in lines:
-        show("  ".join(map(str.ljust, line, widths)).rstrip())
+        show("  ".join(map(str.ljust, line, widths)).rstrip().replace("\n", hanging))
 
 
 def fail(error: Exception, *, as_json: bool) -> NoReturn:
@@ -60,11 +62,6 @@ def fail(error: Exception, *, as_json: bool) -> NoReturn:
 def printable(text: str) -> str:
     """Names come from other users; a terminal must not obey what is in them."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-
-
-def _one_line(cell: str) -> str:
-    """Or its text could pass for another row."""
-    return printable(cell).replace("\n", r"\n")
 
 
 def dollars(nanousd: int) -> str:
