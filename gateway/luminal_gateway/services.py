@@ -86,10 +86,7 @@ class Services:
 
     def org_id(self, caller: Caller, org: str | None) -> int:
         """The organisation that a call is about. Only the operator may name another."""
-        if org is None or org == caller.org:
-            return caller.org_id
-        caller.require("operator")
-        return self.accounts.org_id(org)
+        return self.accounts.org_named_by(caller, org)
 
 
 async def services_of(request: Request) -> Services:
