@@ -7,8 +7,11 @@ from fastapi import Depends, Request
 from starlette.types import ASGIApp
 
 from luminal.client.records import Price
+from luminal_billing.caps import Caps
+from luminal_billing.leases import Leases
 from luminal_billing.ledger import Ledger
 from luminal_billing.prices import PriceList
+from luminal_billing.purses import Purses
 from luminal_billing.writer import LedgerWriter
 from luminal_gateway.accounts import Accounts, Caller
 from luminal_gateway.audit_log import AuditLog
@@ -39,7 +42,10 @@ class Services:
         self.accounts = Accounts(database)
         self.prices = PriceList(database)
         self.ledger = Ledger(database)
-        self.ledger_writer = LedgerWriter(self.ledger)
+        self.caps = Caps(database, self.ledger)
+        leases = Leases(database, self.ledger)
+        self.purses = Purses(leases)
+        self.ledger_writer = LedgerWriter(leases)
         self.scheduler = Scheduler(database, cluster, settings, self.membership)
         self.prompters = Prompters(settings.queue_timeout_seconds)
         self.jobs = JobBook(database, self.scheduler.storage)
@@ -58,6 +64,7 @@ class Services:
         sweeps = self.jobs.sweep, self.scheduler.graphs.pieces.sweep, self.sessions.sweep
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.job_runner.work(app))
+            tasks.create_task(self.purses.work())
             tasks.create_task(self.vigil.work())
             tasks.create_task(self.lookout.work())
             tasks.create_task(each_minute(*sweeps, when=lambda: self.membership.leads))

@@ -8,7 +8,18 @@ from typing import Annotated
 
 import typer
 
-from luminal.cli import accounts, billing, chat, graphs, jobs, models, platform, releases, warming
+from luminal.cli import (
+    accounts,
+    billing,
+    caps,
+    chat,
+    graphs,
+    jobs,
+    models,
+    platform,
+    releases,
+    warming,
+)
 from luminal.errors import LuminalError
 
 app = typer.Typer(
@@ -21,6 +32,7 @@ app = typer.Typer(
 )
 for commands in (platform, graphs, models, releases, warming, chat, jobs, billing, accounts):
     app.add_typer(commands.app)
+app.add_typer(caps.app, name="caps")
 
 
 def _show_version(asked: bool) -> None:

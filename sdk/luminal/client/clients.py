@@ -22,6 +22,7 @@ from luminal.client import (
     releasing,
     warming,
 )
+from luminal.client import caps as capping
 from luminal.client import fleet as surveying
 from luminal.client import invoices as invoicing
 from luminal.client import jobs as later
@@ -165,6 +166,8 @@ class Client:
     dashboard_link = _method(access.dashboard_link)
     audit_log = _method(access.audit_log)
     fleet = _method(surveying.fleet)
+    caps = _method(capping.caps)
+    set_cap = _method(capping.set_cap)
 
     def close(self) -> None:
         self._http.close()
@@ -252,6 +255,8 @@ class AsyncClient:
     dashboard_link = _async_method(access.dashboard_link)
     audit_log = _async_method(access.audit_log)
     fleet = _async_method(surveying.fleet)
+    caps = _async_method(capping.caps)
+    set_cap = _async_method(capping.set_cap)
 
     async def close(self) -> None:
         await self._http.aclose()
