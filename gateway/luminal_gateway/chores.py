@@ -20,9 +20,9 @@ def surviving(complaint: str) -> Iterator[None]:
         _log.exception(complaint)
 
 
-async def each_minute(*sweeps: Callable[[], None], when: Callable[[], bool] = lambda: True) -> None:
+async def each_minute(*chores: Callable[[], None], when: Callable[[], bool] = lambda: True) -> None:
     while True:
         await asyncio.sleep(60)
-        for sweep in sweeps if when() else ():
-            with surviving("Cannot remove what has expired"):
-                await asyncio.to_thread(sweep)
+        for chore in chores if when() else ():
+            with surviving(f"{chore.__qualname__} failed"):
+                await asyncio.to_thread(chore)

@@ -7,11 +7,15 @@ from fastapi import Depends, Request
 from starlette.types import ASGIApp
 
 from luminal.client.records import Price
+from luminal_billing.adjustments import Adjustments
+from luminal_billing.auditing import Audits
 from luminal_billing.caps import Caps
+from luminal_billing.invoices import Invoices
 from luminal_billing.leases import Leases
 from luminal_billing.ledger import Ledger
 from luminal_billing.prices import PriceList
 from luminal_billing.purses import Purses
+from luminal_billing.reports import Reports
 from luminal_billing.writer import LedgerWriter
 from luminal_gateway.accounts import Accounts, Caller
 from luminal_gateway.audit_log import AuditLog
@@ -42,6 +46,10 @@ class Services:
         self.accounts = Accounts(database)
         self.prices = PriceList(database)
         self.ledger = Ledger(database)
+        self.reports = Reports(database)
+        self.invoices = Invoices(database)
+        self.adjustments = Adjustments(database)
+        self.billing_audits = Audits(settings.database)
         self.caps = Caps(database, self.ledger)
         leases = Leases(database, self.ledger)
         self.purses = Purses(leases)
@@ -60,14 +68,19 @@ class Services:
         self.price_of = CachedLookup[str, Price](lambda device: self.prices.current()[device])
 
     async def work(self, app: ASGIApp) -> None:
-        """Run jobs, and remove what has expired, until cancelled."""
-        sweeps = self.jobs.sweep, self.scheduler.graphs.pieces.sweep, self.sessions.sweep
+        """Run jobs and chores until cancelled."""
+        leaders = (
+            self.invoices.close_due,
+            self.jobs.sweep,
+            self.scheduler.graphs.pieces.sweep,
+            self.sessions.sweep,
+        )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.job_runner.work(app))
             tasks.create_task(self.purses.work())
             tasks.create_task(self.vigil.work())
             tasks.create_task(self.lookout.work())
-            tasks.create_task(each_minute(*sweeps, when=lambda: self.membership.leads))
+            tasks.create_task(each_minute(*leaders, when=lambda: self.membership.leads))
             tasks.create_task(each_minute(self.scheduler.storage.prune_cache))
 
     def forget_callers(self) -> None:
