@@ -1,1 +1,1 @@
-"""Prices, receipts and the ledger."""
+"""Prices, receipts, the ledger, caps and invoices."""

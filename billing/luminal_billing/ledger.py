@@ -1,59 +1,62 @@
 """The ledger: receipts, appended once each and never changed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, Connection, Text, cast, func, select, tuple_
+from sqlalchemy import Connection, Text, bindparam, func, select, union_all
 
-from luminal.client.records import Grouping, Receipt, Totals, UsageGroup
+from luminal.client.billing import Span
+from luminal.client.records import Receipt
+from luminal_billing import summaries as summing
+from luminal_billing.periods import (
+    EARLIEST,
+    LATEST,
+    SPANS,
+    ceiling,
+    floor,
+    following,
+    month_name,
+    month_named,
+    month_of,
+)
+from luminal_billing.reports import Activity
+from luminal_billing.scope import Scope
 from luminal_infra.database import Database
 from luminal_infra.errors import NotFoundError
-from luminal_infra.schema.ledger import receipts
+from luminal_infra.schema.accounts import orgs
+from luminal_infra.schema.ledger import invoices, receipts, summaries
 
-_GROUPINGS: dict[Grouping, ColumnElement[Any]] = {
-    "model": receipts.c.model,
-    "key": receipts.c.key_id,
-    "device": receipts.c.device,
-    "day": cast(func.date(receipts.c.created_at), Text),
-}
+__all__ = ["Activity", "Ledger", "Scope", "attempt_id", "month_of"]
+
 _FREE_REPEATS = timedelta(hours=24)
 _FAILED = receipts.c.status == "failed"
-_TOTALS = (
-    func.count().filter(~_FAILED).label("requests"),
-    func.count().filter(_FAILED).label("failed_requests"),
-    func.sum(receipts.c.execution_ns).label("execution_ns"),
-    func.sum(receipts.c.charge_nanousd).label("charge_nanousd"),
+_NEWEST_FIRST = (receipts.c.created_at.desc(), receipts.c.id.desc())
+_LOCK = (
+    select(orgs.c.id)
+    .where(orgs.c.id.in_(bindparam("ids")))
+    .order_by(orgs.c.id)
+    .with_for_update(key_share=True)
 )
-
-
-@dataclass(frozen=True)
-class Scope:
-    """The receipts that a reader may see: an organisation's, or one of its keys'."""
-
-    org_id: int
-    key_id: str | None = None
-
-    @property
-    def condition(self) -> ColumnElement[bool]:
-        in_org = receipts.c.org_id == self.org_id
-        return in_org if self.key_id is None else in_org & (receipts.c.key_id == self.key_id)
-
-
-@dataclass(frozen=True)
-class Activity:
-    requests: int = 0
-    failed_requests: int = 0
-    execution_ns: int = 0
-    batches: int = 0
-    queue_ns: int = 0
-
-
-def month_of(moment: datetime) -> tuple[datetime, datetime]:
-    """The start of a moment's month in UTC, and of the next."""
-    start = moment.astimezone(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
-    return start, (start + timedelta(days=31)).replace(day=1)
+_LAST_FINAL = select(func.max(invoices.c.month)).where(invoices.c.org_id == bindparam("org_id"))
+_WITH_ID = select(receipts.c.id).where(receipts.c.id == bindparam("id"))
+_SPENT = union_all(
+    *(
+        select(func.sum(summaries.c.charge_nanousd)).where(
+            summaries.c.org_id == bindparam("org_id"),
+            summaries.c.key_id
+            == func.coalesce(bindparam("key_id", type_=Text), summaries.c.key_id),
+            summaries.c.span == span,
+            summaries.c.start >= bindparam(start),
+            summaries.c.start < bindparam(end),
+        )
+        for span, start, end in (
+            ("day", "since", "first"),
+            ("month", "first", "last"),
+            ("day", "last", "until"),
+        )
+    )
+)
 
 
 def attempt_id(request_id: str, attempt: str) -> str:
@@ -61,20 +64,73 @@ def attempt_id(request_id: str, attempt: str) -> str:
     return f"{request_id}-{attempt}"
 
 
+def first_open_month(connection: Connection, org_id: int) -> str:
+    """What is dated earlier goes on this month's invoice. Before any is final, all are open."""
+    last: str | None = connection.scalar(_LAST_FINAL, {"org_id": org_id})
+    return month_name(month_named(last)[1] if last else EARLIEST)
+
+
 class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._insert = database.insert_if_absent(receipts)
+        self._insert = database.insert_if_absent(receipts).returning(receipts.c.id)
+
+    @staticmethod
+    def lock(connection: Connection, org_ids: Iterable[int]) -> None:
+        """Until the commit, no one else adds to these organisations' bills or closes them.
+
+        Take it before any other lock on their money, and for all of them at once.
+        """
+        if connection.dialect.name != "sqlite":  # Which has one writer at a time.
+            connection.execute(_LOCK, {"ids": list(org_ids)})
 
     def append(self, entries: Sequence[tuple[int, Receipt]]) -> None:
         """Commit receipts, each with its organisation. An id that is there stays as it is."""
         with self._database.write(serial=False) as connection:
             self.append_within(connection, entries)
 
-    def append_within(self, connection: Connection, entries: Sequence[tuple[int, Receipt]]) -> None:
-        """As part of another transaction, so that a charge stands or falls with what it is for."""
-        rows = [{"org_id": org_id, **vars(receipt)} for org_id, receipt in entries]
-        connection.execute(self._insert, rows)
+    def append_within(
+        self, connection: Connection, entries: Sequence[tuple[int, Receipt]]
+    ) -> list[tuple[int, Receipt]]:
+        """As part of another transaction, so that a charge stands or falls with what it is for.
+
+        Returns the entries that were new.
+        """
+        if not entries:
+            return []
+        org_ids = {org_id for org_id, _ in entries}
+        self.lock(connection, org_ids)
+        opens = {org_id: first_open_month(connection, org_id) for org_id in org_ids}
+        placed: dict[str, tuple[int, str, Receipt]] = {}
+        for org_id, receipt in entries:
+            invoice = max(month_name(receipt.created_at), opens[org_id])
+            placed.setdefault(receipt.id, (org_id, invoice, receipt))
+        rows = [vars(r) | {"org_id": org_id, "invoice": on} for org_id, on, r in placed.values()]
+        inserted = set(connection.scalars(self._insert, rows))
+        if new := [entry for name, entry in placed.items() if name in inserted]:
+            summing.add(connection, summing.summarise(new))
+        return [(org_id, receipt) for org_id, _, receipt in new]
+
+    @staticmethod
+    def spent(
+        connection: Connection,
+        org_id: int,
+        key_id: str | None,
+        since: datetime | None,
+        until: datetime | None = None,
+    ) -> int:
+        """The charges of an organisation or of one key, between two midnights. None is no limit."""
+        since, until = since or EARLIEST, until or LATEST
+        assert (since, until) == (floor(since, "day"), floor(until, "day"))
+        first = min(ceiling(since, "month"), until)
+        last = max(floor(until, "month"), first)
+        cuts = {"since": since, "first": first, "last": last, "until": until}
+        sums = connection.scalars(_SPENT, {"org_id": org_id, "key_id": key_id, **cuts})
+        return sum(int(each or 0) for each in sums)
+
+    def has(self, request_id: str) -> bool:
+        with self._database.read() as connection:
+            return connection.scalar(_WITH_ID, {"id": request_id}) is not None
 
     def repeatable_id(self, fingerprint: str, moment: datetime) -> str:
         """The same id for all repeats until a day after the one that was charged, then the next.
@@ -92,72 +148,71 @@ class Ledger:
     def receipt(self, scope: Scope, request_id: str) -> Receipt:
         """The request's own, or failing that its latest attempt's."""
         attempts = receipts.c.id.between(attempt_id(request_id, "0"), attempt_id(request_id, "g"))
-        query = select(receipts).where(scope.condition).order_by(receipts.c.id.desc()).limit(1)
         with self._database.read() as connection:
-            row = (
-                connection.execute(query.where(receipts.c.id == request_id)).mappings().first()
-                or connection.execute(query.where(attempts)).mappings().first()
-            )
-        if row is None:
-            raise NotFoundError(f"No request {request_id!r}; `luminal requests` lists them.")
-        return Receipt(**row)
+            for which in (receipts.c.id == request_id, attempts):
+                # The scope is no condition, or a database might search all of its receipts.
+                query = select(receipts, scope.of(receipts).label("seen")).where(which)
+                for row in connection.execute(query.order_by(receipts.c.id.desc()).limit(1)):
+                    if row.seen:
+                        return Receipt(**row._mapping)
+        raise NotFoundError(f"No request {request_id!r}; `luminal requests` lists them.")
 
     def receipts(
         self,
         scope: Scope,
         limit: int,
         *,
-        model: str | None = None,
         failed: bool | None = None,
+        start: datetime = EARLIEST,
+        end: datetime = LATEST,
         before: str | None = None,
     ) -> list[Receipt]:
-        """Newest first, continuing after the receipt `before`."""
-        order = (receipts.c.created_at, receipts.c.id)
-        query = select(receipts).where(scope.condition).limit(limit)
-        if model is not None:
-            name, _, version = model.partition("@")
-            query = query.where(receipts.c.model == name)
-            if version:
-                query = query.where(cast(receipts.c.version, Text) == version)
+        """Newest first, continuing after the receipt `before`.
+
+        The summaries say which hours to search, so that receipts need no index for each filter.
+        """
+        column = receipts.c
+        within = (column.created_at >= bindparam("start")) & (column.created_at < bindparam("end"))
+        query = select(receipts).where(scope.of(receipts), within).order_by(*_NEWEST_FIRST)
+        query = query.limit(bindparam("most"))
         if failed is not None:
             query = query.where(_FAILED if failed else ~_FAILED)
         if before is not None:
-            last = self.receipt(scope, before)
-            query = query.where(tuple_(*order) < (last.created_at, last.id))
+            last = self.receipt(replace(scope, asked=()), before)
+            end = min(end, last.created_at + timedelta.resolution)
+            query = query.where((column.created_at < last.created_at) | (column.id < last.id))
+        found: list[Receipt] = []
         with self._database.read() as connection:
-            rows = connection.execute(query.order_by(*(column.desc() for column in order)))
-            return [Receipt(**row) for row in rows.mappings()]
+            periods = (
+                [(start, end)]
+                if scope.is_whole_org and failed is None
+                else _periods_with(connection, scope, failed, start, end, SPANS)
+            )
+            for first, after in periods:
+                page = {"start": first, "end": after, "most": limit - len(found)}
+                found += (Receipt(**row) for row in connection.execute(query, page).mappings())
+                if len(found) == limit:
+                    break
+        return found
 
-    def usage(
-        self, scope: Scope, start: datetime, end: datetime
-    ) -> tuple[Totals, dict[Grouping, list[UsageGroup]]]:
-        """Totals from `start` up to `end`. One query feeds all groupings, so that they agree."""
-        axes = [column.label(name) for name, column in _GROUPINGS.items()]
-        period = (receipts.c.created_at >= start) & (receipts.c.created_at < end)
-        query = select(*axes, *_TOTALS).where(scope.condition, period).group_by(*axes)
-        with self._database.read() as connection:
-            cells = connection.execute(query).mappings().all()
 
-        def total(of: Sequence[Any]) -> dict[str, int]:
-            return {field: sum(int(cell[field]) for cell in of) for field in Totals.model_fields}
-
-        def groups(axis: Grouping) -> list[UsageGroup]:
-            members: dict[str, list[Any]] = {}
-            for cell in cells:
-                members.setdefault(cell[axis], []).append(cell)
-            return [UsageGroup(name=name, **total(members[name])) for name in sorted(members)]
-
-        return Totals(**total(cells)), {axis: groups(axis) for axis in _GROUPINGS}
-
-    def activity(self, scope: Scope, since: datetime) -> dict[tuple[str, int], Activity]:
-        """By model and version."""
-        column = receipts.c
-        counts = (func.count(column.batch_id.distinct()), func.sum(column.queue_ns))
-        query = (
-            select(column.model, column.version, *_TOTALS[:3], *counts)
-            .where(scope.condition, column.created_at >= since)
-            .group_by(column.model, column.version)
-        )
-        with self._database.read() as connection:
-            rows = connection.execute(query).all()
-        return {(model, version): Activity(*map(int, rest)) for model, version, *rest in rows}
+def _periods_with(
+    connection: Connection,
+    scope: Scope,
+    failed: bool | None,
+    start: datetime,
+    end: datetime,
+    spans: Sequence[Span],
+) -> Iterator[tuple[datetime, datetime]]:
+    """The parts of a period that hold such receipts, the newest first."""
+    if not spans:
+        yield start, end
+        return
+    span, *shorter = spans
+    column = summaries.c
+    query = select(column.start).distinct().where(scope.run(span, floor(start, span), end))
+    if failed is not None:
+        query = query.where((column.failed_requests if failed else column.requests) > 0)
+    for first in connection.scalars(query.order_by(column.start.desc())).all():
+        part = max(first, start), min(following(first, span), end)
+        yield from _periods_with(connection, scope, failed, *part, shorter)

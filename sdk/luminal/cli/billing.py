@@ -1,14 +1,15 @@
 """What was used, and what it cost."""
 
 from datetime import datetime
-from decimal import Decimal, DecimalException
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from luminal.cli.options import Json, Org
-from luminal.cli.output import dollars, duration, say, show, show_json, show_table
+from luminal.cli import invoices
+from luminal.cli.options import Json, Org, nanousd
+from luminal.cli.output import duration, say, show, show_json, show_table
+from luminal.money import dollars
 
 if TYPE_CHECKING:
     from luminal.client.records import Receipt
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 prices = typer.Typer()
 app.add_typer(prices, name="prices")
+app.add_typer(invoices.app)
 
 
 class Grouping(StrEnum):
@@ -62,6 +64,10 @@ def usage(
 def requests(
     request_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="X-Request-Id.")] = None,
     model: str | None = None,
+    key: Annotated[str | None, typer.Option(metavar="ID")] = None,
+    device: str | None = None,
+    price_version: int | None = None,
+    invoice: Annotated[str | None, typer.Option(metavar="YYYY-MM")] = None,
     failed: Annotated[bool, typer.Option("--failed", help="Only those that failed.")] = False,
     limit: Annotated[int, typer.Option(min=1, max=1000)] = 20,
     before: Annotated[str | None, typer.Option(metavar="ID", help="Go on after this one.")] = None,
@@ -76,7 +82,15 @@ def requests(
             (show_json if as_json else _show_receipt)(client.receipt(request_id, org=org))
             return
         found = client.requests(
-            model=model, failed=failed or None, before=before, limit=limit, org=org
+            model=model,
+            key=key,
+            device=device,
+            price_version=price_version,
+            invoice=invoice,
+            failed=failed or None,
+            before=before,
+            limit=limit,
+            org=org,
         )
     if as_json:
         show_json(found)
@@ -130,22 +144,12 @@ def set_price(device: str, usd_per_second: str, as_json: Json = False) -> None:
     """Set a device's price from now on. For the operator."""
     from luminal.client import Client
 
-    nanousd = _nanousd(usd_per_second)
+    amount = nanousd(usd_per_second)
     with Client() as client:
-        price = client.set_price(device, nanousd)
+        price = client.set_price(device, amount)
     say(f"A second of {price.device} now costs {dollars(price.nanousd_per_second)}.")
     if as_json:
         show_json(price)
-
-
-def _nanousd(usd: str) -> int:
-    try:
-        amount = Decimal(usd.removeprefix("$")).scaleb(9)
-        if 0 <= amount < 2**63 and amount == int(amount):
-            return int(amount)
-    except DecimalException:
-        pass
-    raise typer.BadParameter(f"{usd!r} is not an amount in dollars with at most nine decimals.")
 
 
 def _show_receipt(r: "Receipt") -> None:
@@ -161,6 +165,8 @@ def _show_receipt(r: "Receipt") -> None:
         "Execution": f"{duration(r.execution_ns)} ({share}, batch of {r.batch_size})",
         "Recomputed": r.waived_ns and f"{duration(r.waived_ns)} (free)",
         "Charge": f"{dollars(r.charge_nanousd)} ({rate})",
+        "Waived": r.waived_nanousd and f"{dollars(r.waived_nanousd)} (over a cap)",
+        "Invoice": r.invoice,
     }
     show_table((), ((label, fact) for label, fact in facts.items() if fact))
 

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 import typer
 
 from luminal.cli.options import Json
-from luminal.cli.output import dollars, duration, say, show_json
+from luminal.cli.output import duration, say, show_json
 from luminal.errors import InputError, LuminalError
+from luminal.money import dollars
 
 if TYPE_CHECKING:
     from luminal.client import Client

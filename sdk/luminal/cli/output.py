@@ -4,7 +4,6 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -62,12 +61,6 @@ def fail(error: Exception, *, as_json: bool) -> NoReturn:
 def printable(text: str) -> str:
     """Names come from other users; a terminal must not obey what is in them."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-
-
-def dollars(nanousd: int) -> str:
-    """Exact, with at least the cents."""
-    whole, fraction = f"{Decimal(nanousd).scaleb(-9):.9f}".split(".")
-    return f"${whole}.{fraction.rstrip('0'):0<2}"
 
 
 def duration(ns: int) -> str:

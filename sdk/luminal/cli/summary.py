@@ -4,10 +4,11 @@ import json
 import math
 import shlex
 
-from luminal.cli.output import dollars, duration, show, show_table
+from luminal.cli.output import duration, show, show_table
 from luminal.client.records import Build, Deployment, Quote, Rate, TensorSpec, TokenQuote, TokenRate
 from luminal.client.tensors import DATATYPES
 from luminal.ir.dtypes import DType
+from luminal.money import dollars
 
 _STATES = {
     "compiling": "is compiling",

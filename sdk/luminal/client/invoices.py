@@ -10,7 +10,7 @@ from luminal.client.operations import order, segment
 from luminal.client.records import NAME_PATTERN, Order, Record, Totals
 from luminal.client.steps import Call, Steps, fetch, send
 
-MONTH_PATTERN = r"^[1-9][0-9]{3}-(0[1-9]|1[0-2])$"
+MONTH_PATTERN = r"^[2-8][0-9]{3}-(0[1-9]|1[0-2])$"
 _MOST_NANOUSD = 10**15
 
 Line: TypeAlias = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]{1,500}$")]
@@ -20,6 +20,7 @@ class Adjustment(Record):
     """A credit, or a correction of one receipt."""
 
     id: str
+    org: str
     kind: Literal["credit", "correction"]
     amount_nanousd: int = Field(description="What it adds to the bill: a credit is negative.")
     request_id: str | None

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from luminal.cli import main
-from luminal.cli.output import dollars
+from luminal.money import dollars
 from luminal_executors import Artifact, CpuDevice
 from tests.e2e import graphs
 

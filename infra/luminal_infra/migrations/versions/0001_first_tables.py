@@ -18,7 +18,10 @@ def upgrade() -> None:
     _create_pieces()
     _create_inference_jobs()
     _create_ledger()
-    _make_append_only("prices", "receipts")
+    _create_summaries()
+    _create_invoices()
+    _make_append_only("prices", "receipts", "adjustments", "invoices")
+    _keep_off_final_invoices("receipts", "adjustments")
 
 
 def _required(name: str, *kind: Any, **options: Any) -> sa.Column[Any]:
@@ -260,9 +263,75 @@ def _create_ledger() -> None:
         _required("price_version", sa.Integer, sa.ForeignKey("prices.version")),
         _required("nanousd_per_second", sa.BigInteger),
         _required("charge_nanousd", sa.BigInteger),
+        _required("waived_nanousd", sa.BigInteger),
+        _required("invoice", sa.Text),
         sa.CheckConstraint("charge_nanousd >= 0", name="charge"),
     )
     op.create_index("ix_receipts_org_id_created_at", "receipts", ["org_id", "created_at"])
+
+
+def _create_summaries() -> None:
+    counts = ("requests", "failed_requests", "cold_starts", "nanobatches")
+    amounts = ("queue_ns", "execution_ns", "charge_nanousd", "waived_nanousd")
+    op.create_table(
+        "summaries",
+        _required("org_id", sa.Integer, primary_key=True),
+        _required("span", sa.Text, primary_key=True),
+        _required("start", sa.DateTime, primary_key=True),
+        _required("model", sa.Text, primary_key=True),
+        _required("key_id", sa.Text, primary_key=True),
+        _required("version", sa.Integer, primary_key=True),
+        _required("device", sa.Text, primary_key=True),
+        _required("price_version", sa.Integer, primary_key=True),
+        _required("invoice", sa.Text, primary_key=True),
+        *(_required(name, sa.BigInteger) for name in (*counts, *amounts)),
+        _required("latencies", sa.LargeBinary),
+        sqlite_with_rowid=False,
+    )
+
+
+def _create_invoices() -> None:
+    op.create_table(
+        "adjustments",
+        _required("number", sa.Integer, primary_key=True),
+        _required("org_id", sa.Integer, sa.ForeignKey("orgs.id")),
+        _required("id", sa.Text),
+        _required("kind", sa.Text),
+        _required("amount_nanousd", sa.BigInteger),
+        sa.Column("request_id", sa.Text, sa.ForeignKey("receipts.id")),
+        sa.Column("charge_nanousd", sa.BigInteger),
+        _required("reason", sa.Text),
+        _required("invoice", sa.Text),
+        _required("created_at", sa.DateTime),
+        sa.UniqueConstraint("org_id", "id"),
+    )
+    op.create_table(
+        "invoices",
+        _required("org_id", sa.Integer, sa.ForeignKey("orgs.id"), primary_key=True),
+        _required("month", sa.Text, primary_key=True),
+        _required("finalized_at", sa.DateTime),
+        _required("usage_nanousd", sa.BigInteger),
+        _required("adjustments_nanousd", sa.BigInteger),
+        _required("brought_forward_nanousd", sa.BigInteger),
+        _required("total_nanousd", sa.BigInteger),
+        _required("due_cents", sa.BigInteger),
+        _required("lines", sa.JSON),
+    )
+
+
+def _keep_off_final_invoices(*tables: str) -> None:
+    final = "EXISTS (SELECT 1 FROM invoices WHERE org_id = NEW.org_id AND month >= NEW.invoice)"
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute(
+            "CREATE FUNCTION refuse_if_final() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
+            f"IF {final} THEN RAISE integrity_constraint_violation "
+            "USING MESSAGE = 'the invoice is final'; END IF; RETURN NEW; END $$"
+        )
+        action = "FOR EACH ROW EXECUTE FUNCTION refuse_if_final()"
+    else:
+        action = f"WHEN {final} BEGIN SELECT RAISE(ABORT, 'the invoice is final'); END"
+    for table in tables:
+        op.execute(f"CREATE TRIGGER {table}_not_final BEFORE INSERT ON {table} {action}")
 
 
 def _make_append_only(*tables: str) -> None:
