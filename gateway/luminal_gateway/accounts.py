@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, insert, select, u
 from luminal.client.caps import NewCap
 from luminal.client.records import IssuedKey, Key, Org, Role
 from luminal_billing import caps
-from luminal_billing.ledger import Scope
+from luminal_billing.scope import Scope
 from luminal_gateway.rates import RateLimit
 from luminal_infra.database import Database
 from luminal_infra.errors import AuthenticationError, ConflictError, ForbiddenError, NotFoundError

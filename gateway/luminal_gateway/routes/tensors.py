@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from luminal.client.records import TensorSpec
 from luminal.client.tensors import DATATYPES, HEADER_LENGTH
 from luminal.ir.dtypes import DType
-from luminal_billing.ledger import Activity, month_of
+from luminal_billing.reports import Activity
 from luminal_gateway import VERSION
 from luminal_gateway.accounts import Caller
 from luminal_gateway.bodies import WINDOW_BITS, in_thread_if, read_body
@@ -157,7 +157,7 @@ def _datatype(spec: TensorSpec) -> str:
 
 def _statistics(services: Services, caller: Caller, versions: Iterable[Version]) -> dict[str, Any]:
     """This month's, from the ledger."""
-    activity = services.ledger.activity(caller.scope(caller.org_id), month_of(now())[0])
+    activity = services.reports.activity(caller.scope(caller.org_id), now())
 
     def entry(version: Version) -> dict[str, Any]:
         seen = activity.get((version.name, version.number), Activity())
