@@ -1,20 +1,22 @@
 """Spending caps: who may set them, and how much each has left."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, delete, insert, select
 
-from luminal.client.caps import Cap, NewCap, Period, Setter
-from luminal_billing.ledger import Ledger, Scope, month_of
+from luminal.client.caps import Cap, NewCap, Setter
+from luminal.client.records import CapPeriod
+from luminal_billing.ledger import Ledger
+from luminal_billing.periods import floor, following
+from luminal_billing.scope import Scope
 from luminal_infra.database import Database
 from luminal_infra.errors import ForbiddenError, NotFoundError
-from luminal_infra.schema.accounts import api_keys, orgs
+from luminal_infra.schema.accounts import api_keys
 from luminal_infra.schema.caps import caps
 
 _WHOLE_ORG = ""
-_ORG = select(orgs.c.id).where(orgs.c.id == bindparam("org")).with_for_update(key_share=True)
 
 
 @dataclass(frozen=True)
@@ -25,35 +27,20 @@ class Author:
     operator: bool
 
 
-def day_of(moment: datetime) -> datetime:
-    return moment.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-
-
-def span(period: Period, moment: datetime) -> tuple[datetime, datetime] | tuple[None, None]:
+def span(period: CapPeriod, moment: datetime) -> tuple[datetime | None, datetime | None]:
     """The start of the period that holds a moment, and of the next."""
-    match period:
-        case "day":
-            return day_of(moment), day_of(moment) + timedelta(days=1)
-        case "month":
-            return month_of(moment)
-        case "total":
-            return None, None
+    return (None, None) if period == "total" else (floor(moment, period), following(moment, period))
 
 
-def binds(org_id: ColumnElement[Any], key_id: ColumnElement[Any]) -> ColumnElement[bool]:
+def _binds(org_id: ColumnElement[Any], key_id: ColumnElement[Any]) -> ColumnElement[bool]:
     """Whether a cap is the key's own or its organisation's."""
     return (caps.c.org_id == org_id) & ((caps.c.key_id == key_id) | (caps.c.key_id == _WHOLE_ORG))
 
 
-CAPPED = select(caps.c.org_id).where(binds(api_keys.c.org_id, api_keys.c.id)).exists()
+CAPPED = select(caps.c.org_id).where(_binds(api_keys.c.org_id, api_keys.c.id)).exists()
 """A column for the query that authenticates a key, so that one without a cap needs no other."""
 
-_BINDING = select(caps).where(binds(bindparam("org"), bindparam("key")))
-
-
-def lock(connection: Connection, org_id: int) -> None:
-    """Whoever changes an organisation's caps, or hands out what they have left, does this first."""
-    connection.execute(_ORG, {"org": org_id})
+_BINDING = select(caps).where(_binds(bindparam("org"), bindparam("key")))
 
 
 def require_uncapped(connection: Connection, key_id: str, action: str) -> None:
@@ -63,7 +50,6 @@ def require_uncapped(connection: Connection, key_id: str, action: str) -> None:
 
 def change_within(connection: Connection, author: Author, org_id: int, wanted: NewCap) -> None:
     """Set a cap, or remove it. What is reserved stands, or lowering a cap would make it free."""
-    lock(connection, org_id)
     require_uncapped(connection, author.key_id, "change caps")
     setter: Setter = wanted.set_by or ("operator" if author.operator else "admin")
     if wanted.key_id is not None:

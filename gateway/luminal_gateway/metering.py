@@ -2,74 +2,38 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import Self
 
 from fastapi import Request
-from starlette.types import Receive
 
 from luminal.client.records import Receipt
-from luminal.ir.dtypes import Array
+from luminal_billing.leases import Entry
 from luminal_billing.ledger import attempt_id
 from luminal_billing.receipts import Ticket
-from luminal_billing.shares import Share, Spent
-from luminal_executors import generation
+from luminal_billing.reservations import Reservation
+from luminal_billing.shares import Spent
 from luminal_gateway.accounts import Caller
 from luminal_gateway.deadlines import patience_of
 from luminal_gateway.errors import explain
+from luminal_gateway.meter import Meter
 from luminal_gateway.services import Services
 from luminal_infra import metrics
-from luminal_infra.errors import AbandonedError, GenerationFailedError, UnavailableError
+from luminal_infra.errors import (
+    AbandonedError,
+    CapReachedError,
+    GenerationFailedError,
+    UnavailableError,
+)
 from luminal_infra.schema import now
-from luminal_scheduler.scheduler import Model, Scheduler
-
-
-@dataclass
-class Meter:
-    """Runs a model, and notes what that used."""
-
-    scheduler: Scheduler
-    model: Model
-    request_id: str
-    """The id of the receipt, if the request is answered."""
-    receive: Receive
-    patience: float | None
-    shares: list[Share] = field(default_factory=list)
-    input_tokens: int | None = None
-    spent: Spent | None = None
-
-    async def run(self, *parts: Mapping[str, Array]) -> Sequence[Mapping[str, Array]]:
-        async with _while_connected(self.receive):
-            answers = await self.scheduler.run(self.model, parts, self.patience)
-        self.shares += (answer.share for answer in answers)
-        return [answer.outputs for answer in answers]
-
-    async def generate(
-        self,
-        requests: Sequence[generation.Request],
-        take: Callable[[list[generation.Delta]], Awaitable[None]],
-        *,
-        live: bool,
-    ) -> Spent:
-        """`take` gets all that is new: after each step if `live`, and otherwise at the end."""
-        stream = self.scheduler.generate(self.model, requests, live=live, patience=self.patience)
-        try:
-            async with _while_connected(self.receive):
-                async for deltas in stream:
-                    await take(deltas)
-        finally:
-            self.spent = await stream.close()
-        return self.spent
+from luminal_scheduler.scheduler import Model
 
 
 @asynccontextmanager
 async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[Meter]:
-    """Build the whole reply inside this block: if the platform fails there, nothing is charged.
-
-    A caller who hangs up on generated text, or whose own model fails, pays for what ran. That is
-    not under the repeatable id itself, which would make the whole reply free the second time.
-    """
+    """Build the whole reply inside this block: if the platform fails there, nothing is charged."""
     services: Services = request.app.state.services
     caller: Caller = request.state.caller
     version = model.version
@@ -82,33 +46,31 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
         artifact=model.runnable.artifact,
         price=await services.price_of(model.build.device),
     )
-    answer_id = ticket.id
+    answer_id, paid = ticket.id, False
     if key := request.headers.get("Idempotency-Key"):
         same = fingerprint(caller, key, request.scope["path"], body)
         answer_id = await asyncio.to_thread(services.ledger.repeatable_id, same, ticket.created_at)
+        paid = caller.capped and await asyncio.to_thread(services.ledger.has, answer_id)
     patience = patience_of(request, services.settings.queue_timeout_seconds)
-    meter = Meter(services.scheduler, model, answer_id, request.receive, patience)
-    try:
-        yield meter
-    except Exception as error:
-        if (announced := request.state.request_id) != ticket.id:  # A stream's headers have left.
-            ticket = replace(ticket, id=attempt_id(announced, ticket.id.removeprefix("req_")))
-        if meter.spent and isinstance(error, AbandonedError):
-            receipt = ticket.generated(meter.spent, cancelled=True)
-        elif meter.spent and isinstance(error, GenerationFailedError):
-            receipt = ticket.generated(meter.spent, error=str(error))
+    with _Till(request, ticket) as till:
+        # The repeat of what is paid for is free, so it runs even when a cap is reached.
+        reservation = None if paid else till.reservation
+        meter = Meter(services, request, model, answer_id, patience, reservation)
+        try:
+            yield meter
+        except Exception as error:
+            if (announced := request.state.request_id) != ticket.id:  # A stream's headers left.
+                ticket = replace(ticket, id=attempt_id(announced, ticket.id.removeprefix("req_")))
+            with suppress(UnavailableError):  # The caller needs the first fault, not the ledger's.
+                await till.record(_unfinished(ticket, meter.spent, error))
+            await services.scheduler.lifecycle.note_failure(version, model.build, error)
+            raise
+        ticket = replace(ticket, id=answer_id)
+        if meter.spent:
+            receipt = ticket.generated(meter.spent)
         else:
-            receipt = ticket.failed(explain(error)[1])
-        with suppress(UnavailableError):  # The caller needs the first fault, not the ledger's.
-            await _record(request, services, caller, receipt)
-        await services.scheduler.lifecycle.note_failure(version, model.build, error)
-        raise
-    ticket = replace(ticket, id=answer_id)
-    if meter.spent:
-        receipt = ticket.generated(meter.spent)
-    else:
-        receipt = ticket.answered(meter.shares, meter.input_tokens)
-    await _record(request, services, caller, receipt)
+            receipt = ticket.answered(meter.shares, meter.input_tokens)
+        await till.record(receipt)
     phases = {"queue": receipt.queue_ns, "load": receipt.load_ns, "exec": receipt.execution_ns}
     for phase, ns in phases.items():
         metrics.request_seconds.labels(receipt.device, phase).observe(ns / 1e9)
@@ -116,32 +78,47 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
     request.state.request_id, request.state.server_timing = receipt.id, timing.encode()
 
 
-@asynccontextmanager
-async def _while_connected(receive: Receive) -> AsyncIterator[None]:
-    """Interrupt the block if the caller hangs up. The request's body must have been read."""
+def _unfinished(ticket: Ticket, spent: Spent | None, error: Exception) -> Receipt:
+    """Generation is paid for if the caller hangs up, its own model fails, or its cap ends it.
 
-    async def watch() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        deadline.reschedule(0)
-
-    try:
-        async with asyncio.timeout(None) as deadline:
-            watching = asyncio.create_task(watch())
-            try:
-                yield
-            finally:
-                watching.cancel()
-    except TimeoutError:
-        raise AbandonedError("The caller hung up before the answer was ready.") from None
+    That is not under the repeatable id itself, which would make the whole reply free next time.
+    """
+    if spent and isinstance(error, AbandonedError):
+        return ticket.generated(spent, cancelled=True)
+    if spent and isinstance(error, GenerationFailedError | CapReachedError):
+        return ticket.generated(spent, error=str(error))
+    return ticket.failed(explain(error)[1])
 
 
-async def _record(request: Request, services: Services, caller: Caller, receipt: Receipt) -> None:
-    if attempt := request.scope["state"].get("attempt"):
-        attempt.receipt = receipt  # A job is charged in the commit that publishes its result.
-        return
-    await services.ledger_writer.write(caller.org_id, receipt)
-    metrics.requests.labels(caller.org, receipt.model, receipt.status).inc()
+class _Till:
+    """Where one request pays. Its reservation lasts until its charge is committed."""
+
+    def __init__(self, request: Request, ticket: Ticket) -> None:
+        self._services: Services = request.app.state.services
+        caller: Caller = request.state.caller
+        self._caller = caller
+        self._attempt = request.scope["state"].get("attempt")
+        self._charged = 0
+        purses = self._services.purses
+        self.reservation = Reservation(purses, caller.org_id, ticket) if caller.capped else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._attempt:
+            self._attempt.reservation = self.reservation
+        elif self.reservation:
+            self.reservation.release(self._charged)
+
+    async def record(self, receipt: Receipt) -> None:
+        caller, reservation = self._caller, self.reservation
+        entry = await reservation.entry(receipt) if reservation else Entry(caller.org_id, receipt)
+        if self._attempt:  # A job is charged in the commit that publishes its result.
+            self._attempt.entry = entry
+            return
+        self._charged = await self._services.ledger_writer.write(entry)
+        metrics.requests.labels(caller.org, receipt.model, receipt.status).inc()
 
 
 def fingerprint(caller: Caller, key: str, path: str, body: bytes) -> str:

@@ -1,10 +1,14 @@
-"""An executor: one device that runs any organisation's artifacts, a batch or a step at a time."""
+"""An executor: one device that runs any organisation's artifacts, a batch or a step at a time.
+
+None of them is billed for longer than it held the device by this machine's clock, whatever the
+device reports. They hold it in turn, so an executor never bills more time than has passed.
+"""
 
 import logging
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -42,11 +46,18 @@ class Execution:
 
 
 class Executor:
-    def __init__(self, device: DeviceType, lease_name: str, settings: Settings) -> None:
+    def __init__(
+        self,
+        device: DeviceType,
+        lease_name: str,
+        settings: Settings,
+        clock: Callable[[], int] = time.monotonic_ns,
+    ) -> None:
         self.leaving = False
         """Gateways then send nothing new."""
         self.witness = Witness()
         self._settings = settings
+        self._clock = clock
         self._shelf = Shelf(device, settings, self.witness)
         settings.run_folder.mkdir(parents=True, exist_ok=True)
         self._lease = partial(lease, settings.run_folder, lease_name)
@@ -60,16 +71,17 @@ class Executor:
     def run(self, org_id: int, artifact_id: str, inputs: Mapping[str, Array]) -> Execution:
         """The model is here already, unless it has been evicted since its gateway last heard."""
         with _exit_if_lost(), self._shelf.using(key := (org_id, artifact_id)) as (loaded, load_ns):
-            asked = time.monotonic_ns()
+            asked = self._clock()
             with self._turns.take(org_id), self._on_device(key):
-                lease_ns = time.monotonic_ns() - asked
+                started = self._clock()
                 try:
                     run = loaded.model.run(inputs)
                 except BadInputError as error:
                     raise InputError(str(error)) from None
                 except OutOfMemoryError as error:
                     raise DeviceFullError(str(error)) from None
-        return Execution(run.outputs, load_ns, lease_ns, run.execution_ns)
+                held_ns = self._clock() - started
+        return Execution(run.outputs, load_ns, started - asked, min(run.execution_ns, held_ns))
 
     def do(self, errand: Errand) -> Pulse:
         if errand.load is None:

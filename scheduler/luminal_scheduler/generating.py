@@ -87,7 +87,9 @@ class Loop:
         with self._lease():
             until = time.monotonic_ns() + self._lease_ns
             while (now := time.monotonic_ns()) < until:
-                tabs.record(tabs.engine.step(self._prompt_tokens), now)
+                step = tabs.engine.step(self._prompt_tokens)
+                step.execution_ns = min(step.execution_ns, time.monotonic_ns() - now)
+                tabs.record(step, now)
                 self._tell(tabs)
                 if self.inbox or not tabs.engine.busy or self._turns.over():
                     return False
@@ -109,6 +111,6 @@ class Loop:
                 for tab in tabs:
                     if tab.send is send:
                         tabs.end(tab)
-        live = sum(tab.order.live for tab in tabs)
+        live = sum(tab.order.live or tab.order.watched for tab in tabs)
         pause = min(max(live * _NEWS_NS_PER_STREAM, _NEWS_NS), _LATEST_NEWS_NS)
         self._due_ns = now + (pause if live else _HEARTBEAT_NS)

@@ -48,6 +48,8 @@ class Start:
     """How many the model should read in one step."""
     patience: float | None = None
     """How long it may wait for its first step, if not for as long as the settings say."""
+    watched: bool = False
+    """Whether someone follows the time that it has taken, even while it has no new text."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,8 @@ class News:
     spent: Spent | None = None
     fault: Fault | None = None
     """The last news of a stream has this, or what it spent, or both if its own model failed."""
+    execution_ns: int = 0
+    """So far."""
 
 
 @dataclass(frozen=True)

@@ -153,6 +153,7 @@ class Scheduler:
         requests: Sequence[Request],
         *,
         live: bool = True,
+        watched: bool = False,
         patience: float | None = None,
     ) -> Stream:
         """Reply to some prompts. A stream that is not `live` has them only at its end."""
@@ -176,6 +177,7 @@ class Scheduler:
             requests,
             prompt_tokens=prompt_tokens(timing, self._settings),
             live=live,
+            watched=watched,
             nbytes=nbytes,
             patience=patience,
         )

@@ -35,12 +35,15 @@ class Stream:
         self.executor: RemoteExecutor | None = None
         self.losses = self.crashes = 0
         """Its executors that were lost, and those of them for which its model was blamed."""
+        self.execution_ns = 0
+        """As of its latest news."""
         self._begun = False
         self._owner: Streams | None = owner
         self._unread: dict[tuple[int, int], Delta] = {}
         self._spent = Spent()
         self._error: Exception | None = None
         self._changed = asyncio.Event()
+        self._advanced = asyncio.Event()
         self._ended = asyncio.Event()
 
     def __aiter__(self) -> Self:
@@ -55,11 +58,21 @@ class Stream:
         deltas, self._unread = list(self._unread.values()), {}
         return deltas
 
+    async def advance(self) -> bool:
+        """Wait for news, without reading it. Whether the stream goes on."""
+        await self._advanced.wait()
+        self._advanced.clear()
+        return not self._ended.is_set()
+
+    def stop(self, error: Exception | None = None) -> None:
+        """Its reader gets the text that was made until then, and then the error."""
+        if owner := self._owner:
+            self._owner, self._error = None, self._error or error
+            owner.withdraw(self)
+
     async def close(self) -> Spent:
         """Stop whatever is unfinished, and learn what it all took. Our failures are free."""
-        if owner := self._owner:
-            self._owner = None
-            owner.withdraw(self)
+        self.stop()
         await self._ended.wait()
         return self._spent
 
@@ -69,18 +82,20 @@ class Stream:
         return self._owner is not None and not self._begun
 
     def hear(self, news: News) -> None:
-        self._begun = True
+        self._begun |= bool(news.deltas)
+        self.execution_ns = news.execution_ns
         for delta in news.deltas:
             delta.merge_into(self._unread)
         self._changed.set()
+        self._advanced.set()
         if news.spent or news.fault:
             self._spent = news.spent or self._spent
             self.end(news.fault.error() if news.fault else None)
 
     def end(self, error: Exception | None = None) -> None:
-        self._error = error
-        self._ended.set()
-        self._changed.set()
+        self._error = self._error or error
+        for event in (self._ended, self._changed, self._advanced):
+            event.set()
 
 
 @dataclass
@@ -114,11 +129,12 @@ class Streams:
         *,
         prompt_tokens: int,
         live: bool = False,
+        watched: bool = False,
         nbytes: int = 0,
         patience: float | None = None,
     ) -> Stream:
         self._roster.quarantine.check(model.key)
-        order = Start(model, next(self._ids), requests, live, prompt_tokens, patience)
+        order = Start(model, next(self._ids), requests, live, prompt_tokens, patience, watched)
         stream = Stream(order, nbytes, self)
         self._counts[model.org_id] += 1
         self._bytes[model.org_id] += nbytes

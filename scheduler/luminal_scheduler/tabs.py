@@ -30,11 +30,12 @@ class Tab:
 
     def news(self) -> News | None:
         if self.unfinished and not (self.order.live and self.unsent):
-            return None
+            progress = News(self.order.stream, execution_ns=self.spent.execution_ns)
+            return progress if self.order.watched else None
         deltas, self.unsent, self.begun = list(self.unsent.values()), {}, True
         free = self.fault is not None and self.fault.of != "model"
         spent = None if self.unfinished or free else self.spent
-        return News(self.order.stream, deltas, spent, self.fault)
+        return News(self.order.stream, deltas, spent, self.fault, self.spent.execution_ns)
 
 
 class Tabs:

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pytest
 
+from luminal_billing.leases import Entry
 from luminal_billing.ledger import Ledger, Scope
 from luminal_billing.prices import PriceList
 from luminal_billing.receipts import Ticket
@@ -52,7 +53,7 @@ class World:
     def finish(self, claims, claim, text):
         ticket = Ticket(text, self.caller.key_id, now(), "model", 1, "artifact", self.price)
         receipt = ticket.answered([Share(Batch("batch", 1, 1, 5), 1, 5, 0, 0)])
-        claims.finish(claim, Reply(200, {}, text.encode()), receipt)
+        claims.finish(claim, Reply(200, {}, text.encode()), Entry(claim.org_id, receipt))
 
     def state(self, job):
         return self.book.get(self.caller, job).state

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import threading
+import time
 from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
@@ -27,11 +28,15 @@ class LocalExecutor(Executor):
 
     def __init__(self, name, pool):
         # A lease of its own, since a thread that plays dead does not give one up.
-        super().__init__(DEVICES["cpu"], f"{name}-{id(self)}", pool.settings)
+        super().__init__(DEVICES["cpu"], f"{name}-{id(self)}", pool.settings, self.clock)
+        self.pretended_ns = 0
         self._shelf._device = self._shelf._storage = self
         self.pool, self.gateways, self.dead, self.silent = pool, set(), False, False
         self.loaded = set()
         self.introduction = Introduction.of(self, "127.0.0.1", self.gateways, lasting=False)
+
+    def clock(self):
+        return time.monotonic_ns() + self.pretended_ns
 
     def kill(self):
         self.dead = True
@@ -66,6 +71,7 @@ class LocalExecutor(Executor):
             raise BadInputError("A bad value.")
         if HUGE in x:
             raise OutOfMemoryError("No memory.")
+        self.pretended_ns += len(x) * 10**9
         return Run({"y": x * 2}, len(x) * 10**9)
 
 

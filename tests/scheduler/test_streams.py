@@ -97,6 +97,21 @@ async def test_closing_a_stream_stops_its_steps_and_it_pays_for_just_those_that_
 
 
 @in_a_loop
+async def test_a_watched_reply_tells_its_time_before_its_text_and_can_be_stopped(served):
+    async with served() as (streams, _):
+        stream = start(streams, ENDLESS, live=False, watched=True)
+        while not stream.execution_ns:
+            assert await stream.advance()
+        assert stream.repeatable
+        stream.stop(OverloadedError("Enough."))
+        (delta,) = await anext(stream)
+        with pytest.raises(OverloadedError, match="Enough"):
+            await anext(stream)
+        spent = await stream.close()
+        assert spent.execution_ns == stream.execution_ns == (1009 + 97) * len(delta.ids)
+
+
+@in_a_loop
 async def test_an_endless_reply_leaves_turns_for_another_model_and_for_a_search(served):
     def search():
         with remote._lease():

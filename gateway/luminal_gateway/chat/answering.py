@@ -13,7 +13,8 @@ from luminal_executors.generation import Delta
 from luminal_gateway.bodies import in_thread_if, parse_json, read_body
 from luminal_gateway.chat.shapes import GenerationRequest, Reply, Writer
 from luminal_gateway.errors import BadFieldError, explain
-from luminal_gateway.metering import Meter, metered
+from luminal_gateway.meter import Meter
+from luminal_gateway.metering import metered
 from luminal_gateway.prompts.pool import language_of
 from luminal_gateway.services import caller_of, services_of
 from luminal_gateway.text_requests import wrong_route

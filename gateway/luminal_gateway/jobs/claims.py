@@ -7,11 +7,11 @@ from datetime import timedelta
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select, update
 
-from luminal.client.records import Receipt
+from luminal_billing.leases import Entry, Leases
 from luminal_billing.ledger import Ledger
 from luminal_gateway.jobs.book import UNFINISHED, JobBook, Reply, result_key
 from luminal_infra.membership import orphaned
-from luminal_infra.schema.accounts import api_keys
+from luminal_infra.schema.accounts import api_keys, key_ended
 from luminal_infra.schema.serving import inference_jobs as jobs
 
 MOST_CRASHES = 3
@@ -21,11 +21,6 @@ _RUNNING_JOBS_OF_AN_ORG = 32
 _RUNNING_BYTES = 256 * 2**20
 _LONGEST_PAUSE_SECONDS = 15
 _RUNNING = jobs.c.state == "running"
-_REVOKED = (
-    select(api_keys.c.id)
-    .where(api_keys.c.id == jobs.c.key_id, api_keys.c.revoked_at.is_not(None))
-    .exists()
-)
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,7 @@ class Claims:
     def __init__(self, book: JobBook, gateway: str) -> None:
         self._book = book
         self._database = book.database
-        self._ledger = Ledger(book.database)
+        self._leases = Leases(book.database, Ledger(book.database))
         self._gateway = gateway
         # Jobs leave most of their organisation's queue to the callers who are waiting.
         quarter = max(book.storage.settings.max_queued_requests // 4, 1)
@@ -86,7 +81,7 @@ class Claims:
         job = jobs.c
         statement = (
             update(jobs)
-            .where(job.id.in_(chosen), due, ~_REVOKED)
+            .where(job.id.in_(chosen), due, ~self._keyless())
             .values(state="running", owner=self._gateway, attempts=job.attempts + 1)
             .returning(job.id, job.attempts, job.org_id, job.key_id, job.route, job.headers)
             .returning(job.size, job.crashes)
@@ -96,14 +91,17 @@ class Claims:
         return sorted(taken, key=lambda claim: claim.id)
 
     def review(self, running: Collection[Claim]) -> list[Claim]:
-        """Requeue the jobs that nobody runs and stop revoked keys'. Returns the claims now void."""
+        """Requeue the jobs that nobody runs and stop ended keys'. Returns the claims now void."""
         mine = _RUNNING & (jobs.c.owner == self._gateway)
         dropped = mine & jobs.c.id.not_in([claim.id for claim in running])
         lost = _RUNNING & orphaned(jobs.c.owner)
         fatal = lost & (jobs.c.crashes + 1 >= MOST_CRASHES)
         ending = self._book.ending
         changes = (
-            (UNFINISHED & _REVOKED, ending("cancelled", "Its API key was revoked.")),
+            (
+                UNFINISHED & self._keyless(),
+                ending("cancelled", "Its API key was revoked or has expired."),
+            ),
             (fatal, ending("failed", "Gateways keep ending while it runs. Submit it again.")),
             (lost, {"state": "queued", "owner": None, "crashes": jobs.c.crashes + 1}),
             (dropped, {"state": "queued", "owner": None}),
@@ -128,19 +126,24 @@ class Claims:
             connection.execute(statement.values(error=why, crashes=claim.crashes + crashed))
 
     def finish(
-        self, claim: Claim, reply: Reply, receipt: Receipt | None, error: str | None = None
-    ) -> None:
-        """The result is stored first, and then one commit both shows it and charges for it."""
+        self, claim: Claim, reply: Reply, entry: Entry | None, error: str | None = None
+    ) -> int:
+        """Store the result, then show it and charge for it in one commit. Gives the charge."""
         self._book.storage.put_bytes(result_key(claim.id, claim.attempt), reply.body)
-        statement = update(jobs).where(claim.holds, ~_REVOKED)
+        statement = update(jobs).where(claim.holds, ~self._keyless())
         outcome = self._book.ending("succeeded" if error is None else "failed", error) | {
-            "request_id": receipt and receipt.id,
+            "request_id": entry and entry.receipt.id,
             "result_status": reply.status,
             "result_headers": reply.headers,
         }
         with self._database.write() as connection:
-            if connection.execute(statement.values(outcome)).rowcount and receipt:
-                self._ledger.append_within(connection, [(claim.org_id, receipt)])
+            if connection.execute(statement.values(outcome)).rowcount and entry:
+                return self._leases.settle_within(connection, [entry])[0]
+        return 0
+
+    def _keyless(self) -> ColumnElement[bool]:
+        ended = key_ended(self._book.clock())
+        return select(api_keys.c.id).where(api_keys.c.id == jobs.c.key_id, ended).exists()
 
 
 def _any(connection: Connection, which: ColumnElement[bool]) -> bool:

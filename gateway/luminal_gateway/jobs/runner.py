@@ -8,8 +8,9 @@ from typing import Any
 
 from starlette.types import ASGIApp, Message
 
-from luminal.client.records import Receipt
+from luminal_billing.leases import Entry
 from luminal_billing.receipts import storable
+from luminal_billing.reservations import Reservation
 from luminal_gateway.accounts import Accounts, Caller
 from luminal_gateway.chores import surviving
 from luminal_gateway.errors import explain
@@ -30,7 +31,8 @@ class Attempt:
     """Travels with a job's request, and takes the receipt that would have gone to the ledger."""
 
     caller: Caller
-    receipt: Receipt | None = None
+    entry: Entry | None = None
+    reservation: Reservation | None = None
     error: Exception | None = None
 
 
@@ -91,7 +93,15 @@ class JobRunner:
     async def _run(self, app: ASGIApp, claim: Claim) -> None:
         attempt = Attempt(await asyncio.to_thread(self._accounts.caller, claim.key_id))
         body = await asyncio.to_thread(self._book.storage.read_bytes, body_key(claim.id))
-        reply = await _call(app, claim, attempt, body)
+        charged = 0
+        try:
+            charged = await self._settle(claim, attempt, await _call(app, claim, attempt, body))
+        finally:
+            if attempt.reservation:
+                attempt.reservation.release(charged)
+
+    async def _settle(self, claim: Claim, attempt: Attempt, reply: Reply) -> int:
+        """Finish the job or postpone it, and give what it was charged."""
         error = attempt.error
         why = None if reply.status == 200 else _reason(error) if error else "It was refused."
         # Overload and outages only delay a job. What may be its own doing gets a few tries.
@@ -99,10 +109,11 @@ class JobRunner:
         crashed |= isinstance(error, ServiceError) and error.code in _OWN_FAULTS
         if why and (claim.crashes + 1 < MOST_CRASHES if crashed else reply.status in (429, 503)):
             await asyncio.to_thread(self._claims.postpone, claim, why, crashed=crashed)
-        else:
-            await asyncio.to_thread(self._claims.finish, claim, reply, attempt.receipt, why)
-            if receipt := attempt.receipt:
-                metrics.requests.labels(attempt.caller.org, receipt.model, receipt.status).inc()
+            return 0
+        charged = await asyncio.to_thread(self._claims.finish, claim, reply, attempt.entry, why)
+        if receipt := attempt.entry and attempt.entry.receipt:
+            metrics.requests.labels(attempt.caller.org, receipt.model, receipt.status).inc()
+        return charged
 
 
 async def _call(app: ASGIApp, claim: Claim, attempt: Attempt, body: bytes) -> Reply:

@@ -6,26 +6,30 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field
 
 from luminal.client.operations import order
-from luminal.client.records import Order, Record
+from luminal.client.records import CapPeriod, Order, Record
 from luminal.client.steps import Call, Steps, fetch, parse, send
 
-Period: TypeAlias = Literal["day", "month", "total"]
 Setter: TypeAlias = Literal["admin", "operator"]
 Limit: TypeAlias = Annotated[int, Field(ge=0, le=10**18, strict=True)]
 
 
 class Cap(Record):
     key_id: str | None = Field(description="Null for the whole organisation.")
-    period: Period
+    period: CapPeriod
     set_by: Setter
     limit_nanousd: int
     spent_nanousd: int = Field(description="In the current period.")
     resets_at: datetime | None
 
+    @property
+    def left_nanousd(self) -> int:
+        """Negative if the cap was set below what had been spent."""
+        return self.limit_nanousd - self.spent_nanousd
+
 
 class NewCap(Order):
     limit_nanousd: Limit | None = Field(description="Null removes the cap.")
-    period: Period = "month"
+    period: CapPeriod = "month"
     key_id: str | None = Field(None, pattern=r"^\w+$", description="Null for the organisation.")
     set_by: Setter | None = Field(None, description="The operator may change an admin's cap.")
 
@@ -37,7 +41,7 @@ def caps(*, org: str | None = None) -> Steps[list[Cap]]:
 
 def set_cap(
     limit_nanousd: int | None,
-    period: Period = "month",
+    period: CapPeriod = "month",
     *,
     key_id: str | None = None,
     set_by: Setter | None = None,

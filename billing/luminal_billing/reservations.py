@@ -1,0 +1,99 @@
+"""What one request of a capped key has set aside. It is never charged more than that."""
+
+import asyncio
+
+from luminal.client.caps import Cap
+from luminal.client.records import Receipt
+from luminal.money import dollars
+from luminal_billing.leases import Entry
+from luminal_billing.purses import Purses
+from luminal_billing.receipts import Ticket
+from luminal_billing.shares import charge
+from luminal_infra.errors import CapReachedError, OverloadedError
+
+_JITTER_NS = 1_000_000
+_MOST_USERS = 1024
+_LEAST_PATIENCE = 1.0  # Seconds. A trip to the database is not a wait for others.
+_LEAST_PAID_PERCENT = 80
+"""Of a result's price. Or small caps and low estimates would buy large work for little."""
+_PERIODS = {"day": "a day", "month": "a month", "total": "in total"}
+
+
+class Reservation:
+    """It takes nanoseconds, and prices them as the ticket does. Whoever makes one releases it."""
+
+    def __init__(self, purses: Purses, org_id: int, ticket: Ticket) -> None:
+        self._purse = purses.enter(org_id, ticket.key_id, ticket.created_at)
+        self._rate = ticket.price.nanousd_per_second
+        self._nanousd = 0
+
+    async def admit(self, estimate_ns: int, ahead_ns: int, patience: float) -> None:
+        """Reserve with a margin before running. If others hold what is left, wait for them."""
+        purse, needed = self._purse, self._price(max(estimate_ns, 1))
+        wanted = self._price(2 * estimate_ns + ahead_ns + _JITTER_NS)
+        patience = max(patience, _LEAST_PATIENCE) if purse.users <= _MOST_USERS else 0
+        try:
+            async with asyncio.timeout(patience), purse.line:
+                while self._nanousd < needed:
+                    left = min((cap.left_nanousd for cap in purse.caps), default=2 * wanted)
+                    amount = max(needed, min(wanted, left // 2))
+                    self._nanousd = await purse.take(amount, amount)
+                    if not self._nanousd:
+                        if self._short_of(needed):
+                            raise self.refusal(max(estimate_ns, 1))
+                        await purse.wait()
+        except TimeoutError:
+            raise OverloadedError(
+                "Requests in progress have reserved what is left under a spending cap. Retry "
+                "shortly, or send fewer at once."
+            ) from None
+
+    async def extend(self, execution_ns: int) -> None:
+        """Up to the price of so much time in all, as far as the caps have room now."""
+        if (lacking := self._price(execution_ns) - self._nanousd) > 0:
+            taken = await self._purse.take(0, lacking)
+            self._nanousd += taken
+
+    def covers(self, execution_ns: int) -> bool:
+        return self._price(execution_ns) <= self._nanousd
+
+    async def require(self, execution_ns: int) -> None:
+        """Before the caller gets what took so long to make."""
+        await self.extend(execution_ns)
+        if 100 * self._nanousd < _LEAST_PAID_PERCENT * self._price(execution_ns):
+            raise self.refusal(execution_ns)
+
+    def refusal(self, execution_ns: int) -> CapReachedError:
+        """Of several caps that are short, it names the one that stays so longest."""
+        price = self._price(execution_ns)
+        cap = max(self._short_of(price) or self._purse.caps[:1], key=_reset)
+        whose = f"key {cap.key_id}" if cap.key_id else "your organisation"
+        resets = (
+            f"resets at {cap.resets_at:%Y-%m-%d %H:%M} UTC" if cap.resets_at else "never resets"
+        )
+        who = "The operator" if cap.set_by == "operator" else "An admin"
+        return CapReachedError(
+            f"The spending cap of {whose}, {dollars(cap.limit_nanousd)} {_PERIODS[cap.period]}, "
+            f"has too little left for this request, which takes about {dollars(price)}. "
+            f"It {resets}. {who} can raise it with `luminal caps set`."
+        )
+
+    async def entry(self, receipt: Receipt) -> Entry:
+        """What cannot be reserved even now is waived."""
+        await self.extend(receipt.execution_ns)
+        lease = self._purse.lease
+        return Entry(lease.org_id, receipt, lease).limited_to(self._nanousd)
+
+    def release(self, charged: int) -> None:
+        self._purse.release(self._nanousd, charged)
+        self._purse.users -= 1
+
+    def _price(self, execution_ns: int) -> int:
+        return charge(execution_ns, self._rate)
+
+    def _short_of(self, nanousd: int) -> list[Cap]:
+        return [cap for cap in self._purse.caps if cap.left_nanousd < nanousd]
+
+
+def _reset(cap: Cap) -> float:
+    return cap.resets_at.timestamp() if cap.resets_at else float("inf")
