@@ -7,19 +7,24 @@ from starlette.middleware.cors import CORSMiddleware
 
 from luminal.client.tensors import HEADER_LENGTH
 from luminal_gateway import VERSION
+from luminal_gateway.auditor import Auditor
 from luminal_gateway.doorway import Doorway
 from luminal_gateway.errors import error_response
 from luminal_gateway.routes import (
     accounts,
     billing,
+    caps,
+    dashboard,
     deployments,
     generation,
     health,
+    invoices,
     jobs,
     openai,
     quotas,
     releases,
     scores,
+    sessions,
     tensors,
     uploads,
     warming,
@@ -48,17 +53,23 @@ def create_app(services: Services) -> FastAPI:
         warming,
         quotas,
         billing,
+        caps,
+        dashboard,
+        invoices,
         accounts,
+        sessions,
         health,
     ):
         app.include_router(routes.router)
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
+    app.add_middleware(Auditor, services, app.routes)
     app.add_middleware(Doorway, services)
     if origins := services.settings.allow_origins:
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,
+            allow_credentials=False,  # Or those pages could read a session's CSRF token.
             allow_methods=["*"],
             allow_headers=["*"],
             expose_headers=["X-Request-Id", "Server-Timing", "Retry-After", HEADER_LENGTH],

@@ -46,8 +46,8 @@ class Doorway:
         async def stamp(message: Message) -> None:
             nonlocal started
             if message["type"] == "http.response.start":
-                started = True
-                message["headers"] = [*message["headers"], *_stamps(scope)]
+                started, own = True, message["headers"]
+                message["headers"] = [*own, *(each for each in _stamps(scope) if each not in own)]
                 route = getattr(scope.get("route"), "path", "")
                 metrics.http_responses.labels(route, message["status"]).inc()
             await send(message)
