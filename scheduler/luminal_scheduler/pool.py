@@ -17,6 +17,7 @@ from typing import Any
 import ray
 from ray import serve
 from ray.exceptions import RayError
+from ray.serve.context import _get_global_client
 from ray.serve.exceptions import RayServeException
 
 from luminal_infra.settings import Settings
@@ -72,19 +73,21 @@ class Pool:
         """Whether Serve answered."""
         async with self._calling:
             try:
-                applications = (await asyncio.to_thread(serve.status)).applications
+                applications = await asyncio.to_thread(_applications)
             except RAY_FAULTS as error:
                 _log.warning("Cannot list the executors: %s", error)
                 return False
         ours = {n: app for n, app in applications.items() if n.startswith(f"{self.device}-")}
         self._taken = set(ours)
-        self.names = {name for name, app in ours.items() if app.status != "DELETING"}
-        self.failed = {n: app.message for n, app in ours.items() if app.status == "DEPLOY_FAILED"}
+        self.names = {name for name, app in ours.items() if app["status"] != "DELETING"}
+        self.failed = {
+            n: app["message"] for n, app in ours.items() if app["status"] == "DEPLOY_FAILED"
+        }
         self.running = {
             name
             for name in self.names
-            for deployment in ours[name].deployments.values()
-            if deployment.replica_states.get("RUNNING")  # type: ignore[call-overload]
+            for deployment in ours[name]["deployments"].values()
+            if any(replica["state"] == "RUNNING" for replica in deployment["replicas"])
         }
         return True
 
@@ -140,6 +143,12 @@ class Pool:
             logging_config={"enable_access_log": False},
         )
         return deployment.bind(self._type, self._settings)
+
+
+def _applications() -> Any:
+    """`serve.status` would pickle a class for each, and so hold up all requests for 25 ms."""
+    client = _get_global_client(raise_if_no_controller_running=False)
+    return client.get_serve_details()["applications"] if client else {}
 
 
 def _on_head() -> bool:
