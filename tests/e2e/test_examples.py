@@ -18,7 +18,11 @@ def run(platform, folder, example, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("example", "shape"), [("pytorch_module.py", "(5, 100, 4)"), ("onnx_file.py", "(2, 11, 384)")]
+    ("example", "shape"),
+    [
+        ("pytorch_module.py", "(5, 100, 4)"),
+        pytest.param("onnx_file.py", "(2, 11, 384)", marks=pytest.mark.long),
+    ],
 )
 def test_an_imported_model_matches_its_framework(platform, tmp_path, example, shape):
     printed = run(platform, tmp_path, example)

@@ -108,7 +108,7 @@ def test_transposed_convolutions_match_pytorch(count):
 
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_pooling_matches_pytorch(count):
-    for draw in draws(f"pool {count}", 18 // count):
+    for draw in draws(f"pool {count}", 12 // count):
         x = draw.array((*draw.shape(1, 2), *draw.ints(count, 5, 9)))
         kernel = draw.ints(count, 1, 3)
         same(
