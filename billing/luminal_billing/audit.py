@@ -15,7 +15,7 @@ from luminal_billing.adjustments import entered
 from luminal_billing.invoices import LINE_SUMS, issued
 from luminal_billing.periods import SPANS, month_name, month_named, steps
 from luminal_billing.scope import Scope
-from luminal_billing.summaries import Cell, Tally
+from luminal_billing.summaries import FIGURES, Cell, Tally
 from luminal_infra.database import Database
 from luminal_infra.schema.accounts import orgs
 from luminal_infra.schema.ledger import prices, receipts, summaries
@@ -89,7 +89,8 @@ class _Auditor:
             for cell in sorted(stored.keys() | {cell for cell in due if cell.span == span}):
                 found, expected = (of.get(cell, Tally()).columns() for of in (stored, due))
                 if found != expected:
-                    self._compare(_describe(cell), found, expected)
+                    named = (dict(zip(FIGURES, of, strict=True)) for of in (found, expected))
+                    self._compare(_describe(cell), *named)
         self._check_lines(issued(connection, self.org_id, self.moment), month, due)
 
     def check_totals(self, connection: Connection, only: str | None) -> None:

@@ -38,7 +38,10 @@ class Histogram:
         )
 
     def absorb(self, other: "Histogram") -> None:
-        self._add(other._words)
+        if self._words:
+            self._add(other._words)
+        else:
+            self._words.extend(other._words)
 
     def __bytes__(self) -> bytes:
         return self._words.tobytes()

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cache
+from operator import itemgetter
 
 from sqlalchemy import Connection, Text, bindparam, func, select, union_all
 
 from luminal.client.billing import Span
 from luminal.client.records import Receipt
 from luminal_billing import summaries as summing
+from luminal_billing.bulk import Bulk, stamp
 from luminal_billing.periods import (
     EARLIEST,
     LATEST,
@@ -18,16 +21,12 @@ from luminal_billing.periods import (
     following,
     month_name,
     month_named,
-    month_of,
 )
-from luminal_billing.reports import Activity
 from luminal_billing.scope import Scope
 from luminal_infra.database import Database
 from luminal_infra.errors import NotFoundError
 from luminal_infra.schema.accounts import orgs
-from luminal_infra.schema.ledger import invoices, receipts, summaries
-
-__all__ = ["Activity", "Ledger", "Scope", "attempt_id", "month_of"]
+from luminal_infra.schema.ledger import receipts, summaries
 
 _FREE_REPEATS = timedelta(hours=24)
 _FAILED = receipts.c.status == "failed"
@@ -38,7 +37,9 @@ _LOCK = (
     .order_by(orgs.c.id)
     .with_for_update(key_share=True)
 )
-_LAST_FINAL = select(func.max(invoices.c.month)).where(invoices.c.org_id == bindparam("org_id"))
+_LAST_FINAL = Bulk("SELECT max(month) FROM invoices WHERE org_id = ?")
+_INSERT = Bulk.insert(receipts, "ON CONFLICT DO NOTHING RETURNING id")
+_columns = itemgetter(*receipts.c.keys())
 _WITH_ID = select(receipts.c.id).where(receipts.c.id == bindparam("id"))
 _SPENT = union_all(
     *(
@@ -66,14 +67,18 @@ def attempt_id(request_id: str, attempt: str) -> str:
 
 def first_open_month(connection: Connection, org_id: int) -> str:
     """What is dated earlier goes on this month's invoice. Before any is final, all are open."""
-    last: str | None = connection.scalar(_LAST_FINAL, {"org_id": org_id})
-    return month_name(month_named(last)[1] if last else EARLIEST)
+    ((last,),) = _LAST_FINAL.run(connection, [[org_id]])
+    return _month_after(last) if last else ""
+
+
+@cache
+def _month_after(month: str) -> str:
+    return month_name(month_named(month)[1])
 
 
 class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._insert = database.insert_if_absent(receipts).returning(receipts.c.id)
 
     @staticmethod
     def lock(connection: Connection, org_ids: Iterable[int]) -> None:
@@ -96,8 +101,6 @@ class Ledger:
 
         Returns the entries that were new.
         """
-        if not entries:
-            return []
         org_ids = {org_id for org_id, _ in entries}
         self.lock(connection, org_ids)
         opens = {org_id: first_open_month(connection, org_id) for org_id in org_ids}
@@ -105,8 +108,11 @@ class Ledger:
         for org_id, receipt in entries:
             invoice = max(month_name(receipt.created_at), opens[org_id])
             placed.setdefault(receipt.id, (org_id, invoice, receipt))
-        rows = [vars(r) | {"org_id": org_id, "invoice": on} for org_id, on, r in placed.values()]
-        inserted = set(connection.scalars(self._insert, rows))
+        rows = [
+            _columns(vars(r) | {"org_id": org_id, "invoice": on, "created_at": stamp(r.created_at)})
+            for org_id, on, r in placed.values()
+        ]
+        inserted = {name for (name,) in _INSERT.run(connection, rows)}
         if new := [entry for name, entry in placed.items() if name in inserted]:
             summing.add(connection, summing.summarise(new))
         return [(org_id, receipt) for org_id, _, receipt in new]

@@ -1,16 +1,17 @@
 """Receipts summed by hour, day and month, in the transaction that appends them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection
 
 from luminal.client.billing import Span
 from luminal.client.records import Receipt
+from luminal_billing.bulk import Bulk, stamp
 from luminal_billing.histograms import Histogram
 from luminal_billing.periods import floor
 from luminal_infra.schema.ledger import summaries
@@ -30,7 +31,7 @@ class Cell(NamedTuple):
     invoice: str
 
     def widened(self, span: Span) -> "Cell":
-        return self._replace(span=span, start=floor(self.start, span))
+        return Cell(self.org_id, span, floor(self.start, span), *self[3:])
 
 
 @dataclass(slots=True)
@@ -61,23 +62,39 @@ class Tally:
         self.waived_nanousd += receipt.waived_nanousd
 
     def absorb(self, other: "Tally") -> None:
-        for name in _SUMS:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.requests += other.requests
+        self.failed_requests += other.failed_requests
+        self.cold_starts += other.cold_starts
+        self.nanobatches += other.nanobatches
+        self.queue_ns += other.queue_ns
+        self.execution_ns += other.execution_ns
+        self.charge_nanousd += other.charge_nanousd
+        self.waived_nanousd += other.waived_nanousd
         self.latencies.absorb(other.latencies)
 
-    def columns(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _SUMS} | {"latencies": bytes(self.latencies)}
+    def columns(self) -> tuple[Any, ...]:
+        return *_sums(self), bytes(self.latencies)
+
+    @classmethod
+    def of(cls, columns: Sequence[Any]) -> "Tally":
+        values = [*columns[:-1], Histogram(columns[-1])]
+        return cls(*values)
 
 
-_SUMS = [each.name for each in fields(Tally) if each.type is int]
+FIGURES = [each.name for each in fields(Tally)]
+assert summaries.c.keys() == [*Cell._fields, *FIGURES]
+
+_sums = attrgetter(*FIGURES[:-1])
 _subject = attrgetter("model", "key_id", "version", "device", "price_version")
-
-# Built once, since building a statement takes longer than SQLite takes to run it.
-_SIFTED = ("org_id", "span", "start", "model", "key_id")
-_NEARBY = select(summaries).where(*(summaries.c[name].in_(bindparam(name)) for name in _SIFTED))
-_INSERT = insert(summaries)
-_UPDATE = update(summaries).where(*(key == bindparam(f"of_{key.name}") for key in summaries.c[:9]))
-_WHICH = [f"of_{name}" for name in Cell._fields]
+_READ = Bulk(
+    f"SELECT CAST(? AS INTEGER), {', '.join(FIGURES)} FROM summaries "
+    f"WHERE {' AND '.join(f'{name} = ?' for name in Cell._fields)}"
+)
+_WRITE = Bulk.insert(
+    summaries,
+    f"ON CONFLICT ({', '.join(Cell._fields)}) "
+    f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in FIGURES)}",
+)
 
 
 def summarise(entries: Iterable[tuple[int, str, Receipt]]) -> dict[Cell, Tally]:
@@ -100,27 +117,16 @@ def rolled_up(tallies: Mapping[Cell, Tally], span: Span) -> dict[Cell, Tally]:
 def read(rows: Iterable[Any]) -> dict[Cell, Tally]:
     """From whole rows of the table."""
     cut = len(Cell._fields)
-    return {Cell._make(row[:cut]): _tally(*row[cut:]) for row in rows}
+    return {Cell._make(row[:cut]): Tally.of(row[cut:]) for row in rows}
 
 
 def add(connection: Connection, new: Mapping[Cell, Tally]) -> None:
     """The caller holds the lock of each organisation."""
-    sieve = {name: list({getattr(cell, name) for cell in new}) for name in _SIFTED}
-    stored = read(connection.execute(_NEARBY, sieve))
-    changed, first = [], []
-    for cell, tally in new.items():
-        if old := stored.get(cell):
-            old.absorb(tally)
-            changed.append(dict(zip(_WHICH, cell, strict=True)) | old.columns())
-        else:
-            first.append(cell._asdict() | tally.columns())
-    for statement, rows in ((_UPDATE, changed), (_INSERT, first)):
-        if rows:
-            connection.execute(statement, rows)
-
-
-def _tally(*columns: Any) -> Tally:
-    *sums, latencies = columns
-    tally = Tally(*sums)
-    tally.latencies = Histogram(latencies)
-    return tally
+    cells = [(org_id, span, stamp(start), *rest) for org_id, span, start, *rest in new]
+    tallies = list(new.values())
+    for at, *columns in _READ.run(connection, [(at, *cell) for at, cell in enumerate(cells)]):
+        stored = Tally.of(columns)
+        stored.absorb(tallies[at])
+        tallies[at] = stored
+    rows = [cell + tally.columns() for cell, tally in zip(cells, tallies, strict=True)]
+    _WRITE.run(connection, rows)
