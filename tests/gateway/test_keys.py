@@ -1,0 +1,100 @@
+"""Making keys, and how they end."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import typer
+
+from luminal.cli.accounts import expiry
+from luminal_gateway.errors import explain
+from luminal_infra.errors import AbandonedError
+from luminal_infra.schema import now
+from tests.gateway.gateways import fault
+
+DAY = timedelta(days=1)
+
+
+def test_a_key_works_until_it_expires_and_then_says_when_that_was(gateway):
+    key = gateway.key("acme", "admin", expires_at=now() + DAY)
+    assert gateway.http(key.key).get("/api/keys").status_code == 200
+    gateway.skip(DAY)
+    status, message = fault(gateway.http(key.key).get("/api/keys"))
+    assert status == 401 and f"expired at {key.expires_at:%Y-%m-%d %H:%M:%S} UTC" in message
+
+
+@pytest.mark.parametrize("role", ["admin", "operator"])
+def test_no_key_makes_one_that_outlives_it(gateway, role):
+    end = datetime(2300, 1, 1, tzinfo=UTC)
+    http = gateway.http(gateway.key("acme", role, expires_at=end).key)
+
+    def make(**fields):
+        return http.post("/api/keys", json=fields)
+
+    assert make().json()["expires_at"] == "2300-01-01T00:00:00Z"
+    assert make(expires_at="2300-01-01T01:00+02:00").json()["expires_at"] == "2299-12-31T23:00:00Z"
+    assert make(expires_at="2299-06-01T12:00").json()["expires_at"] == "2299-06-01T12:00:00Z"
+    assert make(expires_at="2300-01-01T00:00:01Z").status_code == 403
+    for impossible in ("2001-01-01T00:00Z", "9999-12-31T23:00-05:00", "0001-01-01T00:00+05:00"):
+        assert make(expires_at=impossible).status_code == 400
+
+
+def test_a_key_is_made_with_its_cap_and_cannot_make_one_without(gateway):
+    admin = gateway.http(gateway.key("acme", "admin").key)
+    monthly = admin.post("/api/keys", json={"role": "admin", "cap_nanousd": 5}).json()
+    daily = admin.post("/api/keys", json={"cap_nanousd": 0, "cap_period": "day"}).json()
+    caps = {c["key_id"]: (c["limit_nanousd"], c["period"]) for c in admin.get("/api/caps").json()}
+    assert caps == {monthly["id"]: (5, "month"), daily["id"]: (0, "day")}
+    assert admin.post("/api/keys", json={"cap_period": "day"}).status_code == 400
+    assert gateway.http(monthly["key"]).post("/api/keys", json={}).status_code == 403
+    assert len(admin.get("/api/keys").json()) == 3
+
+
+def test_an_admin_cannot_revoke_the_operator_of_its_own_organisation(gateway):
+    operator, admin = gateway.key("acme", "operator"), gateway.key("acme", "admin")
+    assert gateway.http(admin.key).delete(f"/api/keys/{operator.id}").status_code == 403
+    assert gateway.http(operator.key).get("/api/orgs").status_code == 200
+
+
+def test_requests_in_progress_are_interrupted_once_when_their_own_key_ends(gateway):
+    revoked, good, done = (gateway.key("acme", "admin") for _ in range(3))
+    expiring = gateway.key("acme", "admin", expires_at=now() + DAY)
+    vigil, told = gateway.services.vigil, {}
+
+    def over(key):
+        return vigil.over(key.id, told.setdefault(key.id, []).append)
+
+    def counts():
+        asyncio.run(vigil.look())
+        return [len(told[key.id]) for key in (revoked, expiring, good, done)]
+
+    with over(done):
+        pass
+    with over(revoked), over(expiring), over(good):
+        assert counts() == [0, 0, 0, 0]
+        for key in (revoked, done):
+            gateway.http(good.key).delete(f"/api/keys/{key.id}")
+        assert counts() == [1, 0, 0, 0]
+        gateway.skip(DAY)
+        assert counts() == [1, 1, 0, 0]
+    (error,) = told[revoked.id]
+    assert explain(error)[0] == 401 and isinstance(error, AbandonedError)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("30d", "2030-01-31T00:00Z"),
+        ("90m", "2030-01-01T01:30Z"),
+        ("2030-06-01", "2030-06-01T00:00Z"),
+        ("2030-06-01T12:00+02:00", "2030-06-01T10:00Z"),
+    ],
+)
+def test_an_expiry_is_a_span_or_a_date(text, expected):
+    assert expiry(text, datetime(2030, 1, 1, tzinfo=UTC)) == datetime.fromisoformat(expected)
+
+
+@pytest.mark.parametrize("text", ["", "30", "-1d", "soon", "2030-02-30", "999999999w"])
+def test_any_other_expiry_is_refused_with_examples(text):
+    with pytest.raises(typer.BadParameter, match="write 30d"):
+        expiry(text, now())
