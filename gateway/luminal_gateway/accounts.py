@@ -10,7 +10,7 @@ from typing import Any, get_args
 from sqlalchemy import ColumnElement, Connection, Row, Select, insert, select, update
 
 from luminal.client.caps import NewCap
-from luminal.client.records import IssuedKey, Key, Org, Role
+from luminal.client.records import CapPeriod, IssuedKey, Key, Org, Role
 from luminal_billing import caps
 from luminal_billing.scope import Scope
 from luminal_gateway.rates import RateLimit
@@ -131,7 +131,7 @@ class Accounts:
         *,
         expires_at: datetime | None = None,
         maker: Caller | None = None,
-        cap: NewCap | None = None,
+        cap: tuple[int, CapPeriod] | None = None,
     ) -> IssuedKey:
         """A `cap`, which needs a `maker`, binds the key from its first moment."""
         key_id, secret = f"key_{secrets.token_hex(8)}", f"lm_{secrets.token_hex(24)}"
@@ -146,7 +146,7 @@ class Accounts:
             if cap:
                 assert maker is not None
                 author = caps.Author(maker.key_id, maker.has("operator"))
-                own = cap.model_copy(update={"key_id": key_id})
+                own = NewCap(limit_nanousd=cap[0], period=cap[1], key_id=key_id, set_by=None)
                 caps.change_within(connection, author, org_id, own)
             return IssuedKey(key=secret, **dict(_key(connection, key_id)))
 

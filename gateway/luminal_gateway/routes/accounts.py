@@ -7,8 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from luminal.client.access import AuditEntry
-from luminal.client.caps import NewCap
-from luminal.client.records import IssuedKey, Key, NewKey, NewOrg, Org
+from luminal.client.records import CapPeriod, IssuedKey, Key, NewKey, NewOrg, Org
 from luminal_gateway.accounts import Caller
 from luminal_gateway.rates import RateLimit
 from luminal_gateway.services import Services, TheCaller, TheServices
@@ -97,9 +96,9 @@ def read_audit_log(
     )
 
 
-def _cap(wanted: NewKey) -> NewCap | None:
+def _cap(wanted: NewKey) -> tuple[int, CapPeriod] | None:
     if wanted.cap_nanousd is not None:
-        return NewCap(limit_nanousd=wanted.cap_nanousd, period=wanted.cap_period or "month")
+        return wanted.cap_nanousd, wanted.cap_period or "month"
     if wanted.cap_period is not None:
         raise BadRequestError("A cap's period needs a cap; give its amount too.")
     return None
