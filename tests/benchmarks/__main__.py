@@ -15,14 +15,19 @@ from tests.benchmarks import (
     compiling,
     fleet,
     large,
+    metering,
     models,
     serverless,
+    usage,
 )
 
 SUITES = {
     "chat": chat.run,
     "serverless": serverless.run,
+    "fairness": fleet.fairness,
     "fleet": fleet.run,
+    "metering": metering.run,
+    "usage": usage.run,
     "served": models.served,
     "onnx": models.onnx,
     "fast": models.fast,
@@ -45,6 +50,7 @@ def main():
     parser.add_argument("--layers", type=int, default=32, help="large: fewer make a rehearsal")
     parser.add_argument("--models", type=int, default=200, help="fleet: fewer make a rehearsal")
     parser.add_argument("--minutes", type=int, default=10, help="fleet: of skewed traffic")
+    parser.add_argument("--receipts", type=int, default=10_000_000, help="usage: in the ledger")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - SUITES.keys():
         parser.error(f"no suite is called {', '.join(unknown)}; choose from {', '.join(SUITES)}")

@@ -4,48 +4,34 @@ import asyncio
 import itertools
 import statistics
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-import luminal as lm
-from tests.benchmarks import memory, table
+from tests.benchmarks import catalogue, memory, table
 from tests.benchmarks.callers import Target, for_a_while, once, percentile
 from tests.benchmarks.serverless import PATH, body, sentences
 from tests.platforms import MINILM, Platform
 
-WIDTH, HIDDEN = 16, 32_768
-MODEL_BYTES = 2 * WIDTH * HIDDEN * 4
-X = np.linspace(-1, 1, WIDTH, dtype=np.float32)
-TENSOR = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, WIDTH], "data": X.tolist()}]}
-
-
-def weights(number):
-    return np.random.default_rng(number).standard_normal((2, WIDTH, HIDDEN), np.float32) / 16
-
-
-def deploy(platform, number):
-    graph, (up, down) = lm.Graph(), weights(number)
-    x = graph.input("x", (lm.dim("batch", 1, 64), WIDTH))
-    ((x @ graph.constant(up)).relu() @ graph.constant(down).mT).retrieve("y")
-    with platform.client() as client:
-        client.deploy(graph, f"m{number}", budget=0)
+MODEL_BYTES = catalogue.WEIGHTS.nbytes
+X = np.linspace(-1, 1, catalogue.WIDTH, dtype=np.float32)
+TENSOR = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, len(X)], "data": X.tolist()}]}
 
 
 def run(models, minutes):
     """With memory for a tenth of the models, whose popularity follows Zipf's law."""
     with tempfile.TemporaryDirectory() as home:
+        catalogue.install(Path(home), models)
         room = int(MODEL_BYTES * 1.05 * models / 10)
         with Platform(Path(home), executor_memory_bytes=room).running() as platform:
-            with ThreadPoolExecutor(2) as threads:
-                list(threads.map(lambda number: deploy(platform, number), range(models)))
             with platform.client() as client:
                 for number in range(models):
-                    up, down = weights(number)
-                    y = client.infer(f"m{number}", {"x": X[None]})["y"]
-                    np.testing.assert_allclose(y[0], np.maximum(X @ up, 0) @ down.T, atol=1e-3)
+                    y = client.infer(f"m{number}", {"x": X[None]})["y"][0]
+                    np.testing.assert_allclose(y, catalogue.expected(number, X), 1e-3, 1e-2)
             asyncio.run(skewed(platform, models, minutes))
+
+
+def fairness():
     with tempfile.TemporaryDirectory() as home, Platform(Path(home)).running() as platform:
         asyncio.run(flood(platform))
 
@@ -81,7 +67,6 @@ async def flood(platform):
     beside, _ = await asyncio.gather(trickle(), for_a_while(loud, texts, 256, 20))
     with platform.client() as client:
         batches = [receipt.batch_execution_ns / 1e6 for receipt in client.requests(limit=1000)]
-    print()
     table.heading("One organisation's latency, ms", "Median", "p99")
     table.row("Alone", percentile(alone, 50), percentile(alone, 99))
     table.row("While another has 256 clients", percentile(beside, 50), percentile(beside, 99))
