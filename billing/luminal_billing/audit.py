@@ -1,6 +1,6 @@
 """Every figure of a bill, worked out again from the receipts and the prices."""
 
-from collections import Counter, defaultdict, namedtuple
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -73,7 +73,8 @@ class _Auditor:
             return sorted({only, *months})
         for column in (receipts.c.created_at, summaries.c.start):
             mine = column.table.c.org_id == self.org_id
-            first, last = (connection.scalar(select(end(column)).where(mine)) for end in _ENDS)
+            ends = func.min(column), func.max(column)  # Apart, each is one step in an index.
+            first, last = (connection.scalar(select(end).where(mine)) for end in ends)
             if first is not None:
                 months.update(map(month_name, steps(first, last + timedelta.resolution, "month")))
         return sorted(months)
@@ -124,8 +125,7 @@ class _Auditor:
         within = (receipts.c.created_at >= start) & (receipts.c.created_at < end)
         query = select(receipts).where(receipts.c.org_id == self.org_id, within)
         month = month_name(start)
-        for row in connection.execute(query.execution_options(yield_per=2000)):
-            receipt = _Stored._make(row)
+        for receipt in connection.execute(query.execution_options(yield_per=2000)):
             device, rate = price_of.get(receipt.price_version, (None, 0))
             charge = (receipt.execution_ns * rate + 10**9 - 1) // 10**9 - receipt.waived_nanousd
             self.findings.receipts += 1
@@ -181,10 +181,6 @@ class _Auditor:
         self.findings.mismatch_count += 1
         if len(self.findings.mismatches) < _MOST_NAMED:
             self.findings.mismatches.append(Mismatch(org=self.org, subject=subject, fault=fault))
-
-
-_ENDS = (func.min, func.max)
-_Stored: Any = namedtuple("_Stored", receipts.c.keys())  # type: ignore[misc]
 
 
 def _fault_of(receipt: Any, month: str) -> str | None:

@@ -3,6 +3,7 @@
 SQLAlchemy would spend several times as long on their parameters as SQLite spends running them.
 """
 
+import sqlite3
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from itertools import chain
 from typing import Any
 
 from sqlalchemy import Connection, Table
+from sqlalchemy.exc import DBAPIError
 
 _MOST_ROWS = 200
 """SQLite joins at most 500 queries."""
@@ -29,15 +31,30 @@ class Bulk:
         return cls(f"({marks})", f"INSERT INTO {table} ({names}) VALUES {{}} {ending}", ", ")
 
     def run(self, connection: Connection, rows: Sequence[Iterable[object]]) -> list[Any]:
-        each = self.each if connection.dialect.name == "sqlite" else self.each.replace("?", "%s")
+        execute = _on_sqlite if connection.dialect.name == "sqlite" else _on_postgres
         found: list[Any] = []
         for first in range(0, len(rows), _MOST_ROWS):
             part = rows[first : first + _MOST_ROWS]
-            statement = self.whole.format(self.between.join([each] * len(part)))
-            result = connection.exec_driver_sql(statement, tuple(chain.from_iterable(part)))
-            if result.returns_rows:
-                found += result.all()
+            statement = self.whole.format(self.between.join([self.each] * len(part)))
+            found += execute(connection, statement, tuple(chain.from_iterable(part)))
         return found
+
+
+def _on_sqlite(connection: Connection, statement: str, values: tuple[object, ...]) -> Sequence[Any]:
+    cursor = connection.connection.cursor()
+    try:
+        cursor.execute(statement, values)
+        return cursor.fetchall()
+    except sqlite3.Error as error:
+        raise DBAPIError.instance(statement, None, error, sqlite3.Error) from error
+
+
+def _on_postgres(
+    connection: Connection, statement: str, values: tuple[object, ...]
+) -> Sequence[Any]:
+    """Through SQLAlchemy, which notices a lost connection."""
+    result = connection.exec_driver_sql(statement.replace("?", "%s"), values)
+    return result.all() if result.returns_rows else []
 
 
 def stamp(moment: datetime) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice
-from typing import Any
+from typing import Any, get_args
 
-from sqlalchemy import Connection, Row, Text, cast, func, select
+from sqlalchemy import Connection, Text, cast, func, select
 
 from luminal.client.billing import Axis, Forecast, Point, Series, Span, Spend, Traffic
 from luminal.client.records import Grouping, Totals, UsageGroup
@@ -60,7 +60,7 @@ class Reports:
     ) -> tuple[Totals, dict[Grouping, list[UsageGroup]]]:
         """Totals from `start` up to `end`. All groupings see one moment, so they agree."""
         parts: dict[Grouping, dict[str, list[Sequence[int]]]] = {
-            axis: defaultdict(list) for axis in (*_AXES, "day")
+            axis: defaultdict(list) for axis in get_args(Grouping)
         }
         with self._database.read() as connection:
             for span, first, last in tiles(start, end):
@@ -96,7 +96,7 @@ class Reports:
             )
         names = ("start", *_AXES.values(), "latencies", *_TRAFFIC)
         query = select(*(summaries.c[name] for name in names))
-        rows: list[list[Row[Any]]] = [[] for _ in starts]
+        rows: list[list[Sequence[Any]]] = [[] for _ in starts]
         with self._database.read() as connection:
             for span, first, last in tiles(start, end, SPANS[SPANS.index(step) :]):
                 assert span is not None
@@ -116,7 +116,7 @@ class Reports:
             **_added(_TRAFFIC, (figures.values() for figures in sums)),
         )
         spend = {axis: _spend(columns, name) for axis, name in _AXES.items()}
-        frame = {"org": org, "start": start, "end": end, "step": step}
+        frame: dict[str, Any] = {"org": org, "start": start, "end": end, "step": step}
         return Series(**frame, total=total, points=points, spend=spend, forecast=forecast)
 
     def activity(self, scope: Scope, moment: datetime) -> dict[tuple[str, int], Activity]:
@@ -134,7 +134,7 @@ class Reports:
 
 def _by_axes(
     connection: Connection, scope: Scope, span: Span | None, start: datetime, end: datetime
-) -> Iterable[Row[Any]]:
+) -> Iterable[Sequence[Any]]:
     axes = [(summaries if span else receipts).c[name] for name in _AXES.values()]
     return _totals(connection, scope, span, start, end, axes)
 
@@ -156,7 +156,7 @@ def _totals(
     start: datetime,
     end: datetime,
     by: Sequence[Any],
-) -> Sequence[Row[Any]]:
+) -> Sequence[Sequence[Any]]:
     """Of one tile of a period."""
     if span is None:
         within = (receipts.c.created_at >= start) & (receipts.c.created_at < end)

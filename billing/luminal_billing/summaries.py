@@ -77,7 +77,7 @@ class Tally:
 
     @classmethod
     def of(cls, columns: Sequence[Any]) -> "Tally":
-        values = [*columns[:-1], Histogram(columns[-1])]
+        values: list[Any] = [*columns[:-1], Histogram(columns[-1])]
         return cls(*values)
 
 
