@@ -9,12 +9,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple, Self
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from luminal.client.caps import Cap
 from luminal.client.records import Receipt
+from luminal_billing.bulk import Bulk
 from luminal_billing.caps import Caps, span
 from luminal_billing.ledger import Ledger
 from luminal_infra.database import Database
@@ -28,9 +30,10 @@ _MOST_SPARE = 1_000_000
 _UNLIMITED = 2**62
 _THIS = leases.c.id == bindparam("lease")
 _OF_ORG = leases.c.org_id == bindparam("org")
-_DRAWN = leases.c.charged_nanousd + bindparam("charge")
-_DRAW = update(leases).where(_THIS, leases.c.granted_nanousd >= _DRAWN)
-_DRAW = _DRAW.values(charged_nanousd=_DRAWN)
+_DRAW = Bulk(
+    "UPDATE leases SET charged_nanousd = charged_nanousd + ? "
+    "WHERE id = ? AND granted_nanousd - charged_nanousd >= ? RETURNING id"
+)
 _REMOVE = delete(leases).where(_THIS).returning(leases.c.granted_nanousd, leases.c.charged_nanousd)
 _EXPIRE = delete(leases).where(_OF_ORG, leases.c.expires_at <= bindparam("now"))
 _HELD = select(leases.c.key_id, leases.c.day, leases.c.granted_nanousd - leases.c.charged_nanousd)
@@ -110,6 +113,10 @@ class Leases:
         with self._database.write(serial=False) as connection:
             return self.settle_within(connection, entries)
 
+    def settle_at_once(self, entries: Sequence[Entry]) -> list[int] | None:
+        """Unless that would block."""
+        return self._database.write_at_once(partial(self.settle_within, entries=entries))
+
     def settle_within(self, connection: Connection, entries: Sequence[Entry]) -> list[int]:
         """Append the receipts, and give what each was charged. A repeat is charged nothing."""
         owed = Counter[Lease]()
@@ -168,4 +175,4 @@ class Leases:
 
 
 def _draw(connection: Connection, lease: Lease, charge: int) -> bool:
-    return bool(connection.execute(_DRAW, {"lease": lease.id, "charge": charge}).rowcount)
+    return bool(_DRAW.run(connection, [(charge, lease.id, charge)]))

@@ -40,10 +40,12 @@ class LedgerWriter:
         return group.charges[place]
 
     async def _commit_all(self) -> None:
+        leases = self._leases
         while group := self._waiting:
             self._waiting = None
             try:
-                group.charges = await asyncio.to_thread(self._leases.settle, group.entries)
+                at_once = leases.settle_at_once(group.entries)
+                group.charges = at_once or await asyncio.to_thread(leases.settle, group.entries)
             except SQLAlchemyError:
                 _log.exception("Cannot commit %d receipts", len(group.entries))
             finally:

@@ -1,12 +1,13 @@
 """Opening the database, SQLite or PostgreSQL, and bringing its schema up to date."""
 
 import logging
+import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from alembic import command
 from alembic.config import Config
@@ -17,6 +18,8 @@ from sqlalchemy.engine import make_url
 
 from luminal_infra import schema
 from luminal_infra.errors import StartupError, UnavailableError
+
+T = TypeVar("T")
 
 _SQLITE_PRAGMAS = (
     "journal_mode = WAL",
@@ -39,6 +42,7 @@ _POSTGRES_PATIENT = "SET LOCAL idle_in_transaction_session_timeout = '30s'"
 _POSTGRES_WRITE_LOCK = f"{_POSTGRES_PATIENT}; SELECT pg_advisory_xact_lock(hashtext('luminal'))"
 _POSTGRES_SNAPSHOT = f"{_POSTGRES_PATIENT}; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
 _RETRY_SECONDS = 0.5
+_MOST_AT_ONCE = 100
 _log = logging.getLogger(__name__)
 
 
@@ -58,6 +62,8 @@ class Database:
         self._failed_at: float | None = None
         # Writers wait here, or they would hold every connection while they wait for PostgreSQL.
         self._queue = nullcontext() if self._sqlite else threading.Lock()
+        self._impatient: Connection | None = None
+        self._at_once = 0
 
     @property
     def reachable(self) -> bool:
@@ -80,6 +86,23 @@ class Database:
         begin = "BEGIN IMMEDIATE" if self._sqlite else _POSTGRES_WRITE_LOCK if serial else None
         with self._queue if serial else nullcontext(), self._transaction(begin) as connection:
             yield connection
+
+    def write_at_once(self, work: Callable[[Connection], T]) -> T | None:
+        """For the event loop alone, since a small SQLite commit takes less than a thread's hop.
+
+        None, with nothing done, if it would have to wait: for a server, for another writer, or for
+        a checkpoint. Those fall to `write`, so now and then it leaves a transaction to that.
+        """
+        self._at_once += 1
+        if not self._sqlite or self._at_once % _MOST_AT_ONCE == 0:
+            return None
+        connection = self._impatient = self._impatient or _impatient(self._engine)
+        with connection.begin():
+            try:
+                connection.connection.cursor().execute("BEGIN IMMEDIATE")
+            except sqlite3.OperationalError:
+                return None
+            return work(connection)
 
     def now(self, connection: Connection) -> datetime:
         """The one clock that all gateways share."""
@@ -112,6 +135,8 @@ class Database:
             ) from None
 
     def close(self) -> None:
+        if self._impatient:
+            self._impatient.close()
         self._engine.dispose()
 
     @contextmanager
@@ -160,6 +185,14 @@ def _configure_sqlite(connection: Any, _: object) -> None:
     connection.isolation_level = None  # The driver would begin too late: at the first write.
     for pragma in _SQLITE_PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _impatient(engine: Engine) -> Connection:
+    connection = engine.connect()
+    connection.detach()
+    for pragma in ("busy_timeout = 0", "wal_autocheckpoint = 0"):
+        connection.connection.cursor().execute(f"PRAGMA {pragma}")
+    return connection
 
 
 def _open_postgres(text: str) -> Engine:

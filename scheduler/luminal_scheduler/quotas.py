@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, func, select, update
 
 from luminal.client.quotas import Allowance, NewQuota
-from luminal_billing.ledger import month_of
+from luminal_billing.periods import month_of
 from luminal_infra.database import Database
 from luminal_infra.errors import QuotaError
 from luminal_infra.schema import now

@@ -7,9 +7,10 @@ from datetime import timedelta
 import pytest
 
 from luminal_billing.leases import Entry
-from luminal_billing.ledger import Ledger, Scope
+from luminal_billing.ledger import Ledger
 from luminal_billing.prices import PriceList
 from luminal_billing.receipts import Ticket
+from luminal_billing.scope import Scope
 from luminal_billing.shares import Batch, Share
 from luminal_gateway.accounts import Accounts
 from luminal_gateway.errors import error_response
