@@ -1,20 +1,18 @@
 """Usage, read from the summaries. Only the ragged edges of a period are read from receipts."""
 
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, get_args
 
-from sqlalchemy import Connection, Text, cast, func, select
+from sqlalchemy import Connection, Text, bindparam, cast, func, select
 
 from luminal.client.billing import Axis, Forecast, Point, Series, Span, Spend, Traffic
 from luminal.client.records import Grouping, Totals, UsageGroup
 from luminal_billing import histograms
 from luminal_billing.periods import (
-    SPANS,
     ceiling,
     floor,
     month_name,
@@ -94,17 +92,10 @@ class Reports:
             raise BadRequestError(
                 f"That is over {MOST_POINTS} {step}s; take a shorter period or a longer step."
             )
-        names = ("start", *_AXES.values(), "latencies", *_TRAFFIC)
-        query = select(*(summaries.c[name] for name in names))
-        rows: list[list[Sequence[Any]]] = [[] for _ in starts]
+        edges = [*(max(first, start) for first in starts), end]
         with self._database.read() as connection:
-            for span, first, last in tiles(start, end, SPANS[SPANS.index(step) :]):
-                assert span is not None
-                for row in connection.execute(query.where(scope.run(span, first, last))).all():
-                    rows[bisect_right(starts, row[0]) - 1].append(row)
+            columns = list(_columns(connection, scope, edges))
             forecast = _forecast(connection, scope, moment)
-
-        columns = [dict(zip(names, _transposed(of, len(names)), strict=True)) for of in rows]
         sums = [{name: sum(column[name]) for name in _TRAFFIC} for column in columns]
         counts = [histograms.summed(column["latencies"]) for column in columns]
         points = [
@@ -130,6 +121,20 @@ class Reports:
             (model, version): Activity(*map(int, [*figures, (nanobatches + 10**9 - 1) // 10**9]))
             for model, version, *figures, nanobatches in rows
         }
+
+
+def _columns(
+    connection: Connection, scope: Scope, edges: Sequence[datetime]
+) -> Iterator[dict[str, Sequence[Any]]]:
+    """The summaries from each edge to the next, column by column. Edges are whole hours."""
+    names = (*_AXES.values(), "latencies", *_TRAFFIC)
+    run = scope.run(bindparam("span"), bindparam("start"), bindparam("end"))
+    query = select(*summaries.c[names]).where(run)
+    for period in pairwise(edges):
+        rows: list[Sequence[Any]] = []
+        for span, start, end in tiles(*period):
+            rows += connection.execute(query, {"span": span, "start": start, "end": end}).all()
+        yield dict(zip(names, _transposed(rows, len(names)), strict=True))
 
 
 def _by_axes(

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Any, TypeAlias
 
-from sqlalchemy import ColumnElement, Table, and_
+from sqlalchemy import BindParameter, ColumnElement, Table, and_
 
 from luminal.client.billing import Span
 from luminal_infra.schema.ledger import summaries
+
+_Later: TypeAlias = BindParameter[Any]
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,9 @@ class Scope:
         equal = self.narrowed(org_id=self.org_id, key_id=self.key_id).asked
         return and_(*(table.c[name] == value for name, value in equal))
 
-    def run(self, span: Span, start: datetime, end: datetime) -> ColumnElement[bool]:
+    def run(
+        self, span: Span | _Later, start: datetime | _Later, end: datetime | _Later
+    ) -> ColumnElement[bool]:
         """Its summaries of this span that start in a period."""
         column = summaries.c
         return (

@@ -5,6 +5,7 @@ The copies get new ids, dates and price versions. The audit shows that the resul
 
 import math
 import random
+import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -50,7 +51,9 @@ def fill(home, count):
             callers = _callers(Accounts(week), prices[: len(DEVICES)])
             for day in range(7):
                 Ledger(week).append(_day(day, -(-count // DAYS), callers))
-        _copy(database, home / "week.db")
+        database.close()  # The copying needs the file to itself.
+        _copy(home)
+        _sum_months(database)
         (home / "week.db").unlink()
         Invoices(database).close_due()
         _print_sizes(database)
@@ -93,12 +96,14 @@ def _day(day, count, callers):
     return sorted(entries, key=lambda entry: entry[1].id)
 
 
-def _copy(database, week):
+def _copy(home):
     today = floor(now(), "day")
-    with database.write() as connection:
-        connection.exec_driver_sql("ATTACH ? AS week", (str(week),))
+    with closing(sqlite3.connect(home / "luminal.db", isolation_level=None)) as connection:
+        for pragma in ("journal_mode = OFF", "synchronous = OFF", "cache_size = -200000"):
+            connection.execute(f"PRAGMA {pragma}")
+        connection.execute("ATTACH ? AS week", (str(home / "week.db"),))
         for table in ("orgs", "api_keys"):
-            connection.exec_driver_sql(f"INSERT INTO {table} SELECT * FROM week.{table}")
+            connection.execute(f"INSERT INTO {table} SELECT * FROM week.{table}")
         for number in range(DAYS):
             day, source = today - timedelta(DAYS - 1 - number), _WEEK + timedelta(number % 7)
             changed = {
@@ -115,10 +120,14 @@ def _copy(database, week):
                 (summaries, f"span IN ('hour', 'day') AND start {within}"),
             ):
                 columns = ", ".join(changed.get(c.name, c.name) for c in table.c)
-                connection.exec_driver_sql(
+                connection.execute(
                     f"INSERT INTO {table} SELECT {columns} FROM week.{table} "
-                    f"WHERE org_id IN (SELECT id FROM orgs) AND {which}"
+                    f"WHERE org_id IN (SELECT id FROM orgs) AND {which} ORDER BY 1"
                 )
+
+
+def _sum_months(database):
+    with database.write() as connection:
         days = connection.execute(select(summaries).where(summaries.c.span == "day"))
         summing.add(connection, summing.rolled_up(summing.read(days), "month"))
 
@@ -126,7 +135,7 @@ def _copy(database, week):
 def _print_sizes(database):
     with database.read() as connection:
         count = connection.exec_driver_sql("SELECT count(*) FROM receipts").scalar_one()
-        listing = "SELECT name, pgsize FROM dbstat WHERE aggregate = 1 ORDER BY pgsize DESC"
+        listing = "SELECT name, sum(pgsize) FROM dbstat GROUP BY name ORDER BY 2 DESC"
         sizes = connection.exec_driver_sql(listing).all()
     parts = ", ".join(f"{size / count:.0f} in {name}" for name, size in sizes[:4])
     print(f"{count:,} receipts of {sum(size for _, size in sizes) / count:.0f} bytes: {parts}")

@@ -21,8 +21,10 @@ def run(receipts=10_000_000):
         with Platform(Path(folder)).running() as platform:
             with platform.http(key) as http:
                 time_routes(http)
-            with timed("Auditing all of it"):
-                found = platform.json("billing", "audit")
+            with timed("Auditing a month"):
+                found = platform.json(
+                    "billing", "audit", "--month", f"{now() - timedelta(99):%Y-%m}"
+                )
             print(f"{found['receipts']:,} receipts, {found['mismatch_count']} mismatches")
 
 
