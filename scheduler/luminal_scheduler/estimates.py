@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from luminal.ir import dims, signature
+from luminal.ir import dims
 from luminal.ir.dtypes import Array
 from luminal.ir.program import Program
 from luminal_executors.generation import Request
@@ -25,11 +25,10 @@ class Estimate(NamedTuple):
 
 
 def of_run(model: Model, parts: Sequence[Mapping[str, Array]]) -> Estimate:
-    timing, program = model.build.timing, model.graph.bundle.main
-    if not isinstance(timing, Timing):
+    if not isinstance(timing := model.build.timing, Timing):
         return Estimate()
-    given = sum(_elements(program, signature.bind(program, inputs)) for inputs in parts)
-    scale = given / max(_elements(program, timing.sizes), 1)
+    given = sum(array.size for inputs in parts for array in inputs.values())
+    scale = given / max(_elements(model.graph.bundle.main, timing.sizes), 1)
     alone_ns, batched_ns = timing.alone_ns * min(scale, 1), timing.batch_ns / timing.batch_size
     return Estimate(round(max(alone_ns, batched_ns * scale)))
 

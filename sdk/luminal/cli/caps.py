@@ -68,8 +68,9 @@ def _change(
     from luminal.client import Client
 
     with Client() as client:
-        setter = set_by.value if set_by else None
-        return client.set_cap(limit, period.value, key_id=key, set_by=setter, org=org)
+        return client.set_cap(
+            limit, period.value, key_id=key, set_by=set_by.value if set_by else None, org=org
+        )
 
 
 def _show(caps: "list[Cap]") -> None:
