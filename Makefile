@@ -6,7 +6,7 @@ PINS := pyproject.toml constraints.txt
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint test-long test-cluster test-onnx bench bench-large gpu-bundle gpu-check check-infra pins
+.PHONY: demo test lint test-long test-cluster test-onnx bench bench-large gpu-bundle gpu-check check-infra screenshot pins
 
 demo: $(VENV)/.server
 	$(VENV)/bin/python examples/demo.py
@@ -31,7 +31,7 @@ test-cluster: $(VENV)/.dev $(VENV)/.servers
 test-onnx: $(VENV)/.dev
 	$(VENV)/bin/python -m tests.sdk.importers.onnx.node_suite
 
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench $(VENV)/.servers
 	$(VENV)/bin/python -m tests.benchmarks
 
 # Llama 3 8B with random weights. It needs 24 GB of memory, and 40 GB of disk under TMPDIR.
@@ -52,6 +52,10 @@ check-infra: $(VENV)/.dev build/validators
 
 build/validators: | $(VENV)/bin/pip
 	$(INSTALL) --target $@ kubernetes-validate==1.37.0 'grafana-foundation-sdk==1769699998!10.1.0'
+
+# The README's picture of the dashboard. Like the dashboard's tests, it needs Chromium.
+screenshot: $(VENV)/.dev
+	$(VENV)/bin/python -m tests.dashboard.screenshot
 
 # Pin what is installed. A local version, such as torch's +cpu, differs between machines.
 pins:

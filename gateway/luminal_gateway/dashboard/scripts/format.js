@@ -4,7 +4,6 @@ import { h } from "./dom.js";
 
 const DURATIONS = [
   [3600e9, "h"],
-  [60e9, "min"],
   [1e9, "s"],
   [1e6, "ms"],
   [1e3, "µs"],
@@ -20,7 +19,7 @@ const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 
 export const count = (number) => number.toLocaleString("en-US");
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-export const duration = (ns) => scaled(ns, DURATIONS, "ns");
+export const duration = (ns) => scaled(ns, DURATIONS, ns ? "ns" : "s");
 export const size = (bytes) => scaled(bytes, SIZES, "B");
 
 /** For pictures and percentages only: the result is a float. */
@@ -47,7 +46,8 @@ export function moment(time) {
 
 function scaled(value, units, least) {
   const [scale, unit] = units.find(([scale]) => value >= scale) ?? [1, least];
-  return `${Number((value / scale).toPrecision(3))}\u00a0${unit}`;
+  const figure = (value / scale).toLocaleString("en-US", { maximumSignificantDigits: 3 });
+  return `${figure}\u00a0${unit}`;
 }
 
 function inUtc(parts) {

@@ -38,7 +38,8 @@ export function money(nanousd) {
     span.classList.toggle("apart", place === 3 || place === 6);
     return span;
   });
-  return h("data.money", { value: nanousd }, h(tiny ? "span.faint" : "span", whole, "."), decimals);
+  const front = h(tiny ? "span.faint" : "span", whole, ".");
+  return h(tiny ? "data.money.tiny" : "data.money", { value: nanousd }, front, decimals);
 }
 
 export function cents(amount) {

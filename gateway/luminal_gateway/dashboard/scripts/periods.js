@@ -25,7 +25,12 @@ export async function usageOver(name, filters) {
 
 function bounds(name) {
   const now = new Date();
-  const [y, m, d, h] = [now.getUTCFullYear(), now.getUTCMonth(), now.getUTCDate(), now.getUTCHours()];
+  const [y, m, d, h] = [
+    now.getUTCFullYear(),
+    now.getUTCMonth(),
+    now.getUTCDate(),
+    now.getUTCHours(),
+  ];
   const at = (...parts) => new Date(Date.UTC(...parts)).toISOString();
   return {
     day: { start: at(y, m, d, h - 23), end: at(y, m, d, h + 1), step: "hour" },

@@ -11,7 +11,8 @@ export function route(main) {
 
   async function show({ quietly = false } = {}) {
     leaving?.abort();
-    const { signal } = (leaving = new AbortController());
+    leaving = new AbortController();
+    const { signal } = leaving;
     const { path, query } = here();
     if (path !== shownPath) fill(main, loading());
     main.ariaBusy = String(!quietly);

@@ -15,7 +15,11 @@ import { notice } from "./widgets/states.js";
 export async function shell(main) {
   const menu = h("div.menu", await organisation(), navigation(), account());
   const sidebar = h("header.sidebar", h("div", h("div.masthead", brand(), menuButton()), menu));
-  const skip = h("button.skip", { onclick: () => main.querySelector("h1")?.focus() }, "Skip to page");
+  const skip = h(
+    "button.skip",
+    { onclick: () => main.querySelector("h1")?.focus() },
+    "Skip to page",
+  );
   return h("div.shell", skip, sidebar, main);
 }
 

@@ -10,10 +10,14 @@ import { badge } from "../widgets/marks.js";
 import { minor, number, table, text } from "../widgets/table.js";
 
 const INVOICES = [
-  text("Month", (invoice) => h("a", { href: to(["billing", invoice.month]) }, month(invoice.month))),
+  text("Month", (invoice) =>
+    h("a", { href: to(["billing", invoice.month]) }, month(invoice.month)),
+  ),
   text("Status", ({ status }) => badge(status)),
   number("Usage", ({ usage_nanousd }) => money(usage_nanousd)),
-  number("Credits and corrections", (i) => money(i.adjustments_nanousd + i.brought_forward_nanousd)),
+  number("Credits and corrections", (i) =>
+    money(i.adjustments_nanousd + i.brought_forward_nanousd),
+  ),
   number("Due", ({ due_cents }) => h("strong", cents(due_cents))),
 ];
 const PRICES = [

@@ -18,7 +18,9 @@ const sizesOf = ({ sizes }) => listed(sizes, " = ") || "Fixed sizes";
 
 export default async function explanation({ query, signal }, name, version) {
   const reference = `${name}@${version}`;
-  const { report, html } = await get(`/api/deployments/${encodeURIComponent(reference)}/explanation`);
+  const { report, html } = await get(
+    `/api/deployments/${encodeURIComponent(reference)}/explanation`,
+  );
   const plan = report.plans[Number(query.plan)] ?? report.plans[0];
   const total = plan.kernels.reduce((ns, kernel) => ns + timeOf(kernel), 0);
   const plans = report.plans.map((each, index) => [String(index), sizesOf(each)]);
@@ -30,23 +32,33 @@ export default async function explanation({ query, signal }, name, version) {
         ["Models", to(["models"])],
         [name, to(["models", name])],
       ],
-      actions: [plans.length > 1 && filter("plan", "Sizes", plans, query.plan), download(html, reference, signal)],
+      actions: [
+        plans.length > 1 && filter("plan", "Sizes", plans, query.plan),
+        download(html, reference, signal),
+      ],
     },
     headlines(report, plan, total),
     plan.history.length > 1 && searchCard(plan.history, total),
-    card({ title: "Kernels", lead: "The slowest first. Open one for its rules and schedule." }, kernels(plan, total)),
+    card(
+      { title: "Kernels", lead: "The slowest first. Open one for its rules and schedule." },
+      kernels(plan, total),
+    ),
   );
 }
 
-function headlines({ measured, trials, search_seconds, error, fast }, plan, total) {
+function headlines({ measured, budget, trials, search_seconds, error, fast }, plan, total) {
   const gain = plan.history.length ? `${(1 / plan.history.at(-1)[1]).toFixed(2)}×` : "None";
   const search = `${counted(trials, "schedule")} timed in ${Math.round(search_seconds)} s`;
   const formats = fast && listed(fast.formats, " × ");
   return stats(
     [measured ? "Time of a call" : "Estimated time", duration(total), sizesOf(plan)],
-    ["Gain of the search", gain, trials ? search : "Deploy with a --budget to search"],
+    ["Gain of the search", gain, budget ? search : "Deployed with no budget"],
     ["Precision", formats ? "Fast" : "Exact", formats || "The graph's own arithmetic"],
-    ["Error", error?.toExponential(1) ?? "Not measured", "Against the reference interpreter"],
+    [
+      "Error",
+      error === 0 ? "None" : (error?.toExponential(1) ?? "Not measured"),
+      "Against the reference interpreter",
+    ],
   );
 }
 
@@ -77,7 +89,11 @@ function kernels(plan, total) {
     minor(number("GFLOP/s", (kernel) => fraction(kernel.flops, timeOf(kernel)).toFixed(1))),
     minor(number("GB/s", (kernel) => fraction(kernel.nbytes, timeOf(kernel)).toFixed(1))),
   ];
-  return table("Kernels", columns, plan.kernels.toSorted((a, b) => timeOf(b) - timeOf(a)));
+  return table(
+    "Kernels",
+    columns,
+    plan.kernels.toSorted((a, b) => timeOf(b) - timeOf(a)),
+  );
 }
 
 function choices({ title, rules, schedule, resources }) {

@@ -6,11 +6,15 @@ import { count, counted, moment, size } from "../format.js";
 import { card, page, stats } from "../widgets/layout.js";
 import { badge, share } from "../widgets/marks.js";
 import { empty, notice } from "../widgets/states.js";
-import { number, table, text } from "../widgets/table.js";
+import { broad, number, table, text } from "../widgets/table.js";
 
 const SECONDS_UNTIL_STALE = 5;
 const GATEWAYS = [
-  text("Gateway", ({ id, host, leads }) => [host, leads && [" ", badge("leader")], h("small", h("code", id))]),
+  text("Gateway", ({ id, host, leads }) => [
+    host,
+    leads && [" ", badge("leader")],
+    h("small", h("code", id)),
+  ]),
   text("Version", ({ version }) => version),
   text("Started (UTC)", ({ started_at }) => moment(started_at)),
   number("Queued", ({ queued_requests }) => count(queued_requests)),
@@ -25,7 +29,11 @@ export default async function fleet({ refreshIn }) {
     { title: "Fleet", lead: "The machines behind every organisation, as they are now." },
     warnings.map((warning) => notice("warn", warning)),
     stats(
-      ["Executors", count(total((pool) => pool.executors.length)), `In ${counted(pools.length, "pool")}`],
+      [
+        "Executors",
+        count(total((pool) => pool.executors.length)),
+        `In ${counted(pools.length, "pool")}`,
+      ],
       ["Gateways", count(gateways.length), "That are running"],
       ["Queued requests", count(total((pool) => pool.queued_requests)), "On all gateways"],
       ["Streams", count(total((pool) => pool.streams)), "Generating now"],
@@ -37,10 +45,18 @@ export default async function fleet({ refreshIn }) {
 
 function poolCard({ device, devices, executors, memory_bytes, queued_requests, streams }) {
   const columns = [
-    text("Executor", ({ name, draining }) => [h("code", name), draining && [" ", badge("draining")]]),
-    text("Holds", ({ held }) => (held.length ? h("ul.details", held.map(heldModel)) : "Nothing")),
+    text("Executor", ({ name, draining }) => [
+      h("code", name),
+      draining && [" ", badge("draining")],
+    ]),
+    broad(
+      text("Holds", ({ held }) => (held.length ? h("ul.details", held.map(heldModel)) : "Nothing")),
+    ),
     number("Busy", ({ busy }) => share(busy)),
-    number("Free memory", ({ free_bytes }) => [size(free_bytes), h("small", `of ${size(memory_bytes)}`)]),
+    number("Free memory", ({ free_bytes }) => [
+      size(free_bytes),
+      h("small", `of ${size(memory_bytes)}`),
+    ]),
   ];
   const lead = `${counted(devices, "device")}, ${count(queued_requests)} queued, ${counted(streams, "stream")}`;
   return card(
@@ -52,5 +68,5 @@ function poolCard({ device, devices, executors, memory_bytes, queued_requests, s
 }
 
 function heldModel({ org, models }) {
-  return h("li", h("span.quiet", `${org}/`), models.join(", ") || "a replaced artifact");
+  return h("li", h("span.quiet", `${org}/`), models.join(", ") || "(replaced)");
 }

@@ -3,7 +3,7 @@
 import { to } from "../address.js";
 import { get, url } from "../api.js";
 import { h } from "../dom.js";
-import { count, date, duration, month } from "../format.js";
+import { counted, date, duration, month } from "../format.js";
 import { cents, money } from "../money.js";
 import { noRequests } from "../parts/next-steps.js";
 import { icon } from "../widgets/icons.js";
@@ -23,15 +23,27 @@ export default async function invoicePage(_, which) {
   const path = `/api/invoices/${encodeURIComponent(which)}`;
   const invoice = await get(path);
   const { lines, adjustments, finalized_at } = invoice;
-  const standing = finalized_at ? `Final since ${date(finalized_at)}.` : "It grows until the month ends.";
+  const standing = finalized_at
+    ? `Final since ${date(finalized_at)}.`
+    : "It grows until the month ends.";
   return page(
     {
       title: month(invoice.month),
       lead: [badge(invoice.status), ` The invoice of ${invoice.org}. ${standing}`],
       trail: [["Billing", to(["billing"])]],
       actions: [
-        h("a.button", { href: url(path, { format: "html" }), target: "_blank" }, icon("print"), "Print"),
-        h("a.button", { href: url(path, { format: "csv" }), download: true }, icon("download"), "CSV"),
+        h(
+          "a.button",
+          { href: url(path, { format: "html" }), target: "_blank" },
+          icon("print"),
+          "Print",
+        ),
+        h(
+          "a.button",
+          { href: url(path, { format: "csv" }), download: true },
+          icon("download"),
+          "CSV",
+        ),
       ],
     },
     card(
@@ -45,8 +57,10 @@ export default async function invoicePage(_, which) {
 }
 
 function lineColumns(invoice) {
-  const late = ({ used_in }) => used_in !== invoice.month && h("small", `Late, from ${month(used_in)}`);
-  const waived = ({ waived_nanousd }) => waived_nanousd > 0n && h("small", money(waived_nanousd), " waived");
+  const late = ({ used_in }) =>
+    used_in !== invoice.month && h("small", `Late, from ${month(used_in)}`);
+  const waived = ({ waived_nanousd }) =>
+    waived_nanousd > 0n && h("small", money(waived_nanousd), " waived");
   return [
     text("Model", (line) => [line.model, late(line)]),
     text("Device", ({ device }) => device),
@@ -59,8 +73,8 @@ function lineColumns(invoice) {
 
 function receiptsLink({ receipts, requests, failed_requests, model }) {
   const filters = Object.fromEntries(new URL(receipts, location).searchParams);
-  const all = count(requests + failed_requests);
-  return h("a", { href: to(["receipts"], filters), "aria-label": `${all} receipts of ${model}` }, all);
+  const all = counted(requests + failed_requests, "receipt");
+  return h("a", { href: to(["receipts"], filters), "aria-label": `${all} of ${model}` }, all);
 }
 
 function summary(invoice) {
@@ -73,7 +87,8 @@ function summary(invoice) {
     "ol.reckoning",
     line("Usage", invoice.usage_nanousd),
     invoice.adjustments.length > 0 && line("Credits and corrections", invoice.adjustments_nanousd),
-    invoice.brought_forward_nanousd !== 0n && line("Brought forward", invoice.brought_forward_nanousd),
+    invoice.brought_forward_nanousd !== 0n &&
+      line("Brought forward", invoice.brought_forward_nanousd),
     line("Total", invoice.total_nanousd),
     h("li.total", h("div", h("strong", "Due"), h("small", note)), cents(invoice.due_cents)),
   );

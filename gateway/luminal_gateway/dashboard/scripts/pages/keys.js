@@ -23,7 +23,11 @@ const VIEWS = [
 ];
 
 export default async function keys({ query, refresh }) {
-  const [all, caps, usage] = await Promise.all([get("/api/keys"), get("/api/caps"), get("/api/usage")]);
+  const [all, caps, usage] = await Promise.all([
+    get("/api/keys"),
+    get("/api/caps"),
+    get("/api/usage"),
+  ]);
   const shown = all.filter((key) => query.show === "all" || stateOf(key) === "active").toReversed();
   const onclick = async () => (await createKey()) && refresh();
   return page(
@@ -32,14 +36,18 @@ export default async function keys({ query, refresh }) {
       lead: "Give each program a key of its own, with the weakest role that will do.",
       actions: [
         segments("show", "Show", VIEWS, query.show ?? ""),
-        isUnbound(caps) && h("button.primary", { id: "create-key", onclick }, icon("plus"), "Create key"),
+        isUnbound(caps) &&
+          h("button.primary", { id: "create-key", onclick }, icon("plus"), "Create key"),
       ],
     },
     h(
       "div.card",
       shown.length
         ? table("API keys", columns(caps, usage, refresh), shown)
-        : empty("No active keys", "Create one with the button above, or with `luminal keys create`."),
+        : empty(
+            "No active keys",
+            "Create one with the button above, or with `luminal keys create`.",
+          ),
     ),
   );
 }
@@ -66,7 +74,9 @@ function columns(caps, usage, refresh) {
     text("State", (key) => badge(stateOf(key))),
     text("Expires", ({ expires_at }) => (expires_at ? date(expires_at) : "Never")),
     number("Cap", limits),
-    number("This month", ({ id }) => h("a", { href: to(["receipts"], { key: id }) }, money(spent.get(id) ?? 0n))),
+    number("This month", ({ id }) =>
+      h("a", { href: to(["receipts"], { key: id }) }, money(spent.get(id) ?? 0n)),
+    ),
     actions(revokeButton),
   ];
 }

@@ -35,7 +35,8 @@ export default async function model({ refreshIn }, name) {
     h(
       "div.columns",
       card({ title: "Endpoint" }, copyable(current.url), description(current)),
-      history && card({ title: "Releases" }, table("Releases", RELEASES, history.releases.toReversed())),
+      history &&
+        card({ title: "Releases" }, table("Releases", RELEASES, history.releases.toReversed())),
     ),
     events && card({ title: "Log", lead: "The newest first, in UTC" }, log(events)),
   );
@@ -55,15 +56,17 @@ function news(version, age) {
   const { error, progress, percent } = version;
   const prefix = `Version ${version.version}: `;
   if (error && (age === 0 || percent > 0)) return notice("bad", prefix + error);
-  if (!progress || !isCompiling(version)) return null;
-  return notice("busy", prefix + [progress.stage, progress.detail].filter(Boolean).join(", "));
+  return isCompiling(version) && progress?.detail ? notice("busy", prefix + progress.detail) : null;
 }
 
 function versionColumns() {
   const report = ({ name, version, artifact }) =>
     artifact && h("a", { href: to(["models", name, version]) }, "Explain");
   return [
-    text("Version", ({ version, created_at }) => [`Version ${version}`, h("small", moment(created_at))]),
+    text("Version", ({ version, created_at }) => [
+      `Version ${version}`,
+      h("small", moment(created_at)),
+    ]),
     text("State", state),
     text("Traffic", ({ percent }) => (percent ? `${percent}%` : "–")),
     text("Devices", devices),
@@ -76,7 +79,9 @@ function versionColumns() {
 
 function description({ graph, allotment }) {
   const tensors = (specs) =>
-    specs.map(({ name, dtype, shape }) => h("div", h("code", `${name}: ${dtype}[${shape.join(", ")}]`)));
+    specs.map(({ name, dtype, shape }) =>
+      h("div", h("code", `${name}: ${dtype}[${shape.join(", ")}]`)),
+    );
   const isTensors = graph.task === "tensor";
   return facts({
     Task: graph.task,

@@ -34,6 +34,7 @@ export default async function overview({ query, refresh }) {
     keyring(),
   ]);
   const { total, forecast } = usage;
+  const failed = total.failed_requests;
   const spenders = spendersBy(axis, usage, ring);
   const lead = `What ${may("deploy") ? org() : "this key"} has spent. Only execution is charged.`;
   const limits = capsCard(caps, ring, refresh);
@@ -42,7 +43,11 @@ export default async function overview({ query, refresh }) {
     stats(
       ["Spend", money(total.charge_nanousd), period.title],
       ["Forecast", money(forecast.forecast_nanousd), `For ${month(forecast.month)}`],
-      ["Requests", count(total.requests), `And ${count(total.failed_requests)} that failed`],
+      [
+        "Requests",
+        count(total.requests),
+        failed ? `And ${count(failed)} that failed` : "None failed",
+      ],
       ["Execution time", duration(total.execution_ns), "Queueing and loading are free"],
     ),
     spenders.length

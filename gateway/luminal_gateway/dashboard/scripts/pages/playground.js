@@ -31,11 +31,14 @@ function settingsForm(models, chosen) {
     "form.stack",
     { onsubmit: (event) => event.preventDefault() },
     field("Model", select({ name: "model" }, names, chosen)),
-    field("System prompt", h("textarea", { name: "system", rows: 4, placeholder: "The model's own" })),
+    field(
+      "System prompt",
+      h("textarea", { name: "system", rows: 4, placeholder: "The model's own" }),
+    ),
     h(
       "div.pair",
       field("Temperature", number("temperature", { min: 0, max: 2, step: "any", value: 0.7 })),
-      field("Most tokens", number("tokens", { min: 1, value: 256 })),
+      field("Max tokens", number("tokens", { min: 1, value: 256 })),
     ),
   );
 }
@@ -43,8 +46,16 @@ function settingsForm(models, chosen) {
 function composer(conversation, settings, leaving) {
   const hints = { "aria-label": "Message", placeholder: "Ask something. Enter sends it." };
   const message = h("textarea", { ...hints, rows: 2, onkeydown });
-  const button = h("button.primary", { type: "button", onclick: () => (reply ? reply.abort() : ask()) }, "Send");
-  const restart = h("button.bare", { type: "button", onclick: () => conversation.clear() }, "New chat");
+  const button = h(
+    "button.primary",
+    { type: "button", onclick: () => (reply ? reply.abort() : ask()) },
+    "Send",
+  );
+  const restart = h(
+    "button.bare",
+    { type: "button", onclick: () => conversation.clear() },
+    "New chat",
+  );
   let reply;
   leaving.addEventListener("abort", () => reply?.abort());
 

@@ -15,7 +15,10 @@ const SECOND = 1_000_000_000n;
 const nanoseconds = (ns) => `${count(ns)} ns`;
 
 export default async function receiptPage(_, id) {
-  const [receipt, ring] = await Promise.all([get(`/api/requests/${encodeURIComponent(id)}`), keyring()]);
+  const [receipt, ring] = await Promise.all([
+    get(`/api/requests/${encodeURIComponent(id)}`),
+    keyring(),
+  ]);
   const corrections = may("admin") ? await get("/api/adjustments", { request_id: receipt.id }) : [];
   return page(
     {
@@ -45,27 +48,36 @@ function reckoning(receipt, corrections) {
         ),
         step("Its share at that price", "Rounded up to a billionth of a dollar", money(price)),
       ]
-    : step("Nothing was run for it", "A request that gets no answer is free", money(price));
+    : step("No time is counted", "A request that gets no answer is free", money(price));
   return card(
     { title: "How the charge was worked out" },
     h(
       "ol.reckoning",
       steps,
-      waived_nanousd > 0n && step("Waived", "What went past a cap is not charged", money(-waived_nanousd)),
+      waived_nanousd > 0n &&
+        step("Waived", "What went past a cap is not charged", money(-waived_nanousd)),
       h("li.total", h("strong", "Charge"), money(charge_nanousd)),
       corrections.map(({ invoice, reason, charge_nanousd: corrected }) =>
         step(`Corrected on the invoice of ${month(invoice)}`, reason, money(corrected)),
       ),
     ),
     price - waived_nanousd !== charge_nanousd &&
-      notice("bad", "These figures do not add up. Run `luminal billing audit`, and tell the operator."),
+      notice(
+        "bad",
+        "These figures do not add up. Run `luminal billing audit`, and tell the operator.",
+      ),
   );
 }
 
 function timeSteps({ batches, batch_size, batch_execution_ns, work, batch_work, ...receipt }) {
-  const company = batch_size === 1 ? "this request alone" : `${batches > 1 ? "up to " : ""}${batch_size} requests`;
+  const company =
+    batch_size === 1
+      ? "this request alone"
+      : `${batches > 1 ? "up to " : ""}${batch_size} requests`;
   const unit = receipt.input_tokens === null ? "row" : "token";
-  const redone = receipt.waived_ns ? `; ${duration(receipt.waived_ns)} of work done twice is free` : "";
+  const redone = receipt.waived_ns
+    ? `; ${duration(receipt.waived_ns)} of work done twice is free`
+    : "";
   return [
     step(
       batches === 1 ? "Its batch ran for" : `Its ${count(batches)} batches ran for`,
@@ -91,9 +103,14 @@ function timeline({ queue_ns, load_ns, execution_ns, batch_execution_ns }) {
     ["Execution", "series-1", execution_ns, "charged"],
     ["Rest of the batch", "series-6", batch_execution_ns - execution_ns, "free"],
   ];
-  const bar = ([, colour, ns]) => ns > 0 && h("span", { style: { flex: ns, background: `var(--${colour})` } });
+  const bar = ([, colour, ns]) =>
+    ns > 0 && h("span", { style: { flex: ns, background: `var(--${colour})` } });
   const key = ([name, colour, ns, cost]) =>
-    h("div", h("dt", swatch(colour), name), h("dd", h("strong", duration(ns)), " ", h("small", cost)));
+    h(
+      "div",
+      h("dt", swatch(colour), name),
+      h("dd", h("strong", duration(ns)), " ", h("small", cost)),
+    );
   return card(
     { title: "Where the time went" },
     h("div.timeline", phases.map(bar)),
@@ -113,7 +130,9 @@ function particulars(receipt, { nameOf }) {
     "Input tokens": tokens(receipt.input_tokens),
     "From the cache": tokens(receipt.cached_tokens),
     "Output tokens": tokens(receipt.output_tokens),
-    Invoice: may("admin") ? h("a", { href: to(["billing", invoice]) }, month(invoice)) : month(invoice),
+    Invoice: may("admin")
+      ? h("a", { href: to(["billing", invoice]) }, month(invoice))
+      : month(invoice),
     Batch: batch_id && h("code", batch_id),
     Artifact: h("code", receipt.artifact),
   });

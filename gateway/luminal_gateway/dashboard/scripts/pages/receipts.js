@@ -48,7 +48,9 @@ function invoiceTrail(invoice) {
 
 function columns({ nameOf }) {
   return [
-    text("Time (UTC)", ({ id, created_at }) => h("a", { href: to(["receipts", id]) }, moment(created_at))),
+    text("Time (UTC)", ({ id, created_at }) =>
+      h("a", { href: to(["receipts", id]) }, moment(created_at)),
+    ),
     text("Model", ({ model, version }) => [model, h("span.quiet", `@${version}`)]),
     minor(text("Key", ({ key_id }) => nameOf(key_id))),
     text("Status", ({ status }) => badge(status)),
@@ -73,13 +75,23 @@ function filterChips(query, { nameOf }) {
     .filter(([name]) => query[name])
     .map(([name, word]) => {
       const [label, href] = [word(query[name]), changed({ [name]: null, before: null })];
-      return h("a.chip", { href, "aria-label": `Remove the filter: ${label}` }, label, icon("remove"));
+      return h(
+        "a.chip",
+        { href, "aria-label": `Remove the filter: ${label}` },
+        label,
+        icon("remove"),
+      );
     });
 }
 
 function finder() {
   const label = "Find a request by its id";
-  const input = h("input", { type: "search", "aria-label": label, placeholder: label, required: true });
+  const input = h("input", {
+    type: "search",
+    "aria-label": label,
+    placeholder: label,
+    required: true,
+  });
   function onsubmit(event) {
     event.preventDefault();
     location.assign(to(["receipts", input.value.trim()]));

@@ -28,6 +28,10 @@ export function signInPage(refusal, done) {
       refusal && notice("warn", refusal),
       form({ action: "Sign in", submit }, field("API key", secret, hint)),
     ),
-    h("div.field", h("small", "Or open it signed in from a terminal:"), copyable("luminal dashboard")),
+    h(
+      "div.field",
+      h("small", "Or open it signed in from a terminal:"),
+      copyable("luminal dashboard"),
+    ),
   );
 }

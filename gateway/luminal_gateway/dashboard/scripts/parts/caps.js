@@ -38,9 +38,12 @@ export function capsCard(caps, ring, refresh) {
       const label = `Remove the cap of ${owner(cap)}`;
       return entry(cap, owner(cap), mayRemove(cap) && iconButton("remove", label, remove));
     });
-  const onclick = async () => (await setCap(ring)) && refresh();
+  const onclick = async () => (await setCap(ring.keys)) && refresh();
   return card(
-    { title: "Caps", actions: isUnbound(caps) && h("button", { id: "set-cap", onclick }, "Set a cap") },
+    {
+      title: "Caps",
+      actions: isUnbound(caps) && h("button", { id: "set-cap", onclick }, "Set a cap"),
+    },
     entries.length
       ? h("ul.gauges", entries)
       : empty("No caps", "A cap is a hard limit: at it, requests are refused and streams stop."),
@@ -52,7 +55,10 @@ function entry(cap, owner, remove) {
   const isReached = spent >= limit;
   const part = isReached ? 1 : fraction(spent, limit);
   const colour = isReached ? "bad" : part >= NEARLY_FULL ? "series-3" : "series-2";
-  const notes = [resets_at && `Resets on ${day(resets_at)}`, set_by === "operator" && "Set by the operator"];
+  const notes = [
+    resets_at && `Resets on ${day(resets_at)}`,
+    set_by === "operator" && "Set by the operator",
+  ];
   return h(
     "li.gauged",
     h("div.row", h("strong", owner, " ", isReached && badge("reached")), remove),
@@ -62,9 +68,14 @@ function entry(cap, owner, remove) {
   );
 }
 
-function setCap({ keys, nameOf }) {
-  const others = keys.filter((key) => stateOf(key) === "active" && key.id !== me.id && may(key.role));
-  const owners = [["", "The whole organisation"], ...others.map(({ id }) => [id, nameOf(id)])];
+function setCap(keys) {
+  const others = keys.filter(
+    (key) => stateOf(key) === "active" && key.id !== me.id && may(key.role),
+  );
+  const owners = [
+    ["", "The whole organisation"],
+    ...others.map(({ id, name }) => [id, name ? `${name} (${id})` : id]),
+  ];
   function submit({ key, cap, period }) {
     const wanted = { key_id: key || null, limit_nanousd: parseDollars(cap), period };
     return send("POST", url("/api/caps"), wanted);

@@ -7,7 +7,12 @@ const RECEIPT_PAUSE_MS = 300;
 
 /** Resolves at the first token, with the request's id and the stream of its deltas. */
 export async function startReply(wanted, signal) {
-  const response = await change("POST", "/v1/chat/completions", { ...wanted, stream: true }, signal);
+  const response = await change(
+    "POST",
+    "/v1/chat/completions",
+    { ...wanted, stream: true },
+    signal,
+  );
   return { id: response.headers.get("X-Request-Id"), choices: choices(response) };
 }
 

@@ -29,10 +29,21 @@ export class Conversation {
   /** Ask with the given settings. A failure is shown in place of the reply's end. */
   async say(content, { system, ...settings }, signal) {
     const question = { role: "user", content };
-    const messages = [...(system ? [{ role: "system", content: system }] : []), ...this.#messages, question];
+    const messages = [
+      ...(system ? [{ role: "system", content: system }] : []),
+      ...this.#messages,
+      question,
+    ];
     const [thought, answer, footer] = [h("p.thought"), h("p.answer"), h("footer")];
     // A screen reader waits until the turn is no longer busy, and so does not read token by token.
-    const turn = h("div.turn", { "aria-busy": "true" }, h("small", settings.model), thought, answer, footer);
+    const turn = h(
+      "div.turn",
+      { "aria-busy": "true" },
+      h("small", settings.model),
+      thought,
+      answer,
+      footer,
+    );
     this.turns.querySelector(".empty")?.remove();
     this.#follow(() => this.turns.append(h("p.turn.mine", content), turn), true);
 
@@ -50,7 +61,8 @@ export class Conversation {
     } catch (error) {
       if (!signal.aborted) complain(error);
     }
-    if (answer.textContent) this.#messages.push(question, { role: "assistant", content: answer.textContent });
+    if (answer.textContent)
+      this.#messages.push(question, { role: "assistant", content: answer.textContent });
     const note = signal.aborted ? "Stopped" : ending === "length" && "Cut off at its limit";
     fill(footer, note && h("span", note));
     if (reply) await this.#charge(reply.id, footer, signal.aborted).catch(complain);
@@ -59,7 +71,8 @@ export class Conversation {
 
   async #charge(id, footer, stopped) {
     const { charge_nanousd, output_tokens, execution_ns } = await receiptOf(id, { stopped });
-    fill(this.cost, money((this.#nanousd += charge_nanousd)));
+    this.#nanousd += charge_nanousd;
+    fill(this.cost, money(this.#nanousd));
     this.#follow(() =>
       footer.prepend(
         h("strong", money(charge_nanousd)),

@@ -31,7 +31,8 @@ export async function createKey() {
 }
 
 function fields() {
-  const input = (name, placeholder) => h("input", { name, placeholder, maxlength: 100, autocomplete: "off" });
+  const input = (name, placeholder) =>
+    h("input", { name, placeholder, maxlength: 100, autocomplete: "off" });
   const model = input("model", "Any");
   const onchange = ({ target }) => (model.disabled = target.value !== "inference");
   const roles = ROLES.filter(([role]) => may(role) && (role !== "operator" || isAtHome()));

@@ -5,7 +5,11 @@ import { h } from "../dom.js";
 import { icon } from "./icons.js";
 
 export function iconButton(name, label, onclick) {
-  return h("button.bare", { type: "button", "aria-label": label, title: label, onclick }, icon(name));
+  return h(
+    "button.bare",
+    { type: "button", "aria-label": label, title: label, onclick },
+    icon(name),
+  );
 }
 
 /** `options` are pairs of a value and its label. */

@@ -10,7 +10,7 @@ const TONES = {
   bad: ["failed", "revoked", "reached"],
 };
 
-export function badge(state, label = state) {
+export function badge(state, label = state === "ok" ? "OK" : state) {
   const tone = Object.keys(TONES).find((name) => TONES[name].includes(state));
   return h("span.badge", { class: tone }, label);
 }

@@ -10,7 +10,8 @@ const PAGE = 50;
 export async function paged(path, query) {
   const found = await get(path, { ...query, limit: PAGE + 1 });
   const rows = found.slice(0, PAGE);
-  const link = (title, before) => h("a.button", { href: changed({ before }), onclick: toTop }, title);
+  const link = (title, before) =>
+    h("a.button", { href: changed({ before }), onclick: toTop }, title);
   const links = [];
   if (query.before) links.push(link("Newest", null));
   if (found.length > PAGE) links.push(link("Older", rows.at(-1).id));

@@ -2,14 +2,15 @@
 
 import { h } from "../dom.js";
 
-const MOST_ON_A_PHONE = 3;
-
 export const text = (title, cell) => ({ title, cell, classes: [] });
 export const number = (title, cell) => ({ title, cell, classes: ["number"] });
 export const actions = (cell) => ({ cell, classes: ["number"] });
 
-/** A column that a phone leaves out. */
-export const minor = (column) => ({ ...column, classes: [...column.classes, "minor"] });
+const marked = (name) => (column) => ({ ...column, classes: [...column.classes, name] });
+
+/** A phone leaves out a minor column, and gives a broad one a line of its own. */
+export const minor = marked("minor");
+export const broad = marked("broad");
 
 /** `footer` has rows of ready cells. With `grid`, it stays a grid on a phone, and scrolls. */
 export function table(label, columns, rows, { footer = [], grid = false } = {}) {
@@ -25,8 +26,8 @@ export function table(label, columns, rows, { footer = [], grid = false } = {}) 
     );
   const body = rows.map((row) => line(columns.map(({ cell }) => cell(row))));
   return h(
-    grid || columns.length <= MOST_ON_A_PHONE ? "div.table" : "div.table.wide",
-    { tabindex: grid && 0 },
+    "div.table",
+    grid ? { class: "grid", tabindex: 0 } : { class: "records" },
     h(
       "table",
       { "aria-label": label },
