@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from luminal.errors import LuminalError
@@ -20,7 +21,8 @@ _STATUSES: dict[type[Exception], int] = {
     errors.ConflictError: 409,
     errors.TooLargeError: 413,
     errors.OverloadedError: 429,
-    errors.AbandonedError: 499,  # Only the metrics ever see it.
+    errors.AbandonedError: 499,  # Only the metrics and the audit log ever see these.
+    ClientDisconnect: 499,
     errors.UnavailableError: 503,
     LuminalError: 400,
 }

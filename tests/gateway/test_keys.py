@@ -8,6 +8,8 @@ import typer
 
 from luminal.cli.accounts import expiry
 from luminal_gateway.errors import explain
+from luminal_gateway.jobs.book import Submission
+from luminal_gateway.jobs.claims import Claims
 from luminal_infra.errors import AbandonedError
 from luminal_infra.schema import now
 from tests.gateway.gateways import fault
@@ -79,6 +81,19 @@ def test_requests_in_progress_are_interrupted_once_when_their_own_key_ends(gatew
         assert counts() == [1, 1, 0, 0]
     (error,) = told[revoked.id]
     assert explain(error)[0] == 401 and isinstance(error, AbandonedError)
+
+
+def test_the_queued_job_of_a_key_that_expires_is_cancelled_and_never_runs(gateway):
+    services, key = gateway.services, gateway.key("acme", "deploy", expires_at=now() + DAY / 2)
+    book, caller = services.jobs, services.accounts.caller(key.id)
+    job = book.submit(caller, Submission("/v1/embeddings", "model", {}, b"{}"))
+    claims = Claims(book, services.membership.id)
+    claims.review([])
+    assert book.get(caller, job.id).state == "queued"
+    book.clock = lambda: now() + DAY / 2
+    assert claims.take([]) == []
+    claims.review([])
+    assert book.get(caller, job.id).state == "cancelled"
 
 
 @pytest.mark.parametrize(
