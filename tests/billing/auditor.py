@@ -20,6 +20,7 @@ class Note:
     call: object
     org_id: int
     key_id: str
+    sent_at: datetime
     told: bool = False
     """Whether its caller heard how it ended."""
     disturbed: bool = False
@@ -58,13 +59,14 @@ class Auditor:
     def check_caps(self, receipts):
         """Once a request that came under a cap has paid, the whole period is within that cap.
 
-        A first cap does not count what was running, with no reservation, when it was set.
+        A first cap does not count what had been sent, with no cap, before it was set.
         """
         for (org_id, key_id, period), (limit, since, first) in self.caps.items():
             before, after = defaultdict(int), defaultdict(int)
             for r in receipts:
                 if r["org_id"] == org_id and key_id in (None, r["key_id"]):
-                    sums = after if r["at"] >= since else before
+                    came = self.notes[r["artifact"]].sent_at if first else r["at"]
+                    sums = after if came >= since else before
                     sums[r["at"].isoformat()[: _PERIOD_LETTERS[period]]] += r["charge_nanousd"]
             for name, charged in after.items():
                 total = charged + (0 if first else before[name])

@@ -164,7 +164,8 @@ class World:
 
     async def _send(self, call, org_id, key):
         host, call = self.random.choice(self.hosts), replace(call, name=f"{next(self._numbers):x}")
-        note = self.auditor.notes[call.name] = Note(call, org_id, key.id, disturbed=host.ailing)
+        note = Note(call, org_id, key.id, self.now(), disturbed=host.ailing)
+        self.auditor.notes[call.name] = note
         host.notes.append(note)
         answered = host.run(host.desk.call(call))
         answered.add_done_callback(lambda _: self._hear(host, note))
