@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import ROUND_HALF_UP, Decimal
+from types import SimpleNamespace
 from typing import Any
 
 from sqlalchemy import Connection, func, select
@@ -21,6 +22,7 @@ from luminal_infra.schema.accounts import orgs
 from luminal_infra.schema.ledger import prices, receipts, summaries
 
 _MOST_NAMED = 1000
+_NO_PRICE = ("that of a listed price", 0)
 _BATCH_LIFE = timedelta(days=1)
 """The requests of one batch arrive well within this of each other."""
 
@@ -63,6 +65,7 @@ class _Auditor:
     org: str
     moment: datetime
     findings: _Findings
+    _prices: dict[int, tuple[str, int]] = field(default_factory=dict)
 
     def months(self, connection: Connection, only: str | None) -> list[str]:
         """Those of which any table knows, or those whose usage is on one invoice."""
@@ -82,6 +85,10 @@ class _Auditor:
     def check_month(self, connection: Connection, month: str) -> None:
         """The receipts dated in it, and all that is made of them."""
         start, end = month_named(month)
+        listed = select(prices.c.version, prices.c.device, prices.c.nanousd_per_second)
+        self._prices = {
+            version: (device, rate) for version, device, rate in connection.execute(listed)
+        }
         due = summing.summarise(self._checked_receipts(connection, start, end))
         self._check_batches(connection, start, end)
         for span in SPANS:
@@ -120,20 +127,19 @@ class _Auditor:
     def _checked_receipts(
         self, connection: Connection, start: datetime, end: datetime
     ) -> Iterator[tuple[int, str, Any]]:
-        listed = select(prices.c.version, prices.c.device, prices.c.nanousd_per_second)
-        price_of = {version: tuple(price) for version, *price in connection.execute(listed)}
         within = (receipts.c.created_at >= start) & (receipts.c.created_at < end)
         query = select(receipts).where(receipts.c.org_id == self.org_id, within)
-        month = month_name(start)
-        for receipt in connection.execute(query.execution_options(yield_per=2000)):
-            device, rate = price_of.get(receipt.price_version, (None, 0))
+        month, names = month_name(start), receipts.c.keys()
+        for row in connection.execute(query.execution_options(yield_per=2000)):
+            receipt = SimpleNamespace(**dict(zip(names, row, strict=True)))  # Quicker to read.
+            device, rate = self._prices.get(receipt.price_version, _NO_PRICE)
             charge = (receipt.execution_ns * rate + 10**9 - 1) // 10**9 - receipt.waived_nanousd
             self.findings.receipts += 1
             self.findings.charge_nanousd += charge
             found = receipt.device, receipt.nanousd_per_second, receipt.charge_nanousd
             if found != (device, rate, charge):
                 expected = {"device": device, "nanousd_per_second": rate, "charge_nanousd": charge}
-                self._compare(f"receipt {receipt.id}", receipt._asdict(), expected)
+                self._compare(f"receipt {receipt.id}", vars(receipt), expected)
             if fault := _fault_of(receipt, month):
                 self._note(f"receipt {receipt.id}", fault)
             yield self.org_id, receipt.invoice, receipt
@@ -161,10 +167,14 @@ class _Auditor:
                 expected[cell.invoice, cell.model, cell.price_version].update(_line_sums(tally))
         for invoice in invoices:
             for line in (line for line in invoice.lines if line.used_in == month):
-                found[invoice.month, line.model, line.price_version].update(_line_sums(line))
+                which = invoice.month, line.model, line.price_version
+                found[which].update(_line_sums(line))
+                device, rate = self._prices.get(line.price_version, _NO_PRICE)
+                price = {"device": device, "nanousd_per_second": rate}
+                self._compare(_describe_line(*which, month), vars(line), price)
         for which in sorted(expected.keys() | found.keys()):
-            subject = "invoice {}, line of {} at price {}".format(*which) + f", used in {month}"
-            self._compare(subject, found[which], {n: expected[which][n] for n in LINE_SUMS})
+            sums = {name: expected[which][name] for name in LINE_SUMS}
+            self._compare(_describe_line(*which, month), found[which], sums)
 
     def _compare(self, subject: str, found: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
         faults = [
@@ -200,6 +210,10 @@ def _fault_of(receipt: Any, month: str) -> str | None:
 
 def _line_sums(of: object) -> dict[str, int]:
     return {name: getattr(of, name) for name in LINE_SUMS}
+
+
+def _describe_line(invoice: str, model: str, price_version: int, used_in: str) -> str:
+    return f"invoice {invoice}, line of {model} at price {price_version}, used in {used_in}"
 
 
 def _describe(cell: Cell) -> str:

@@ -48,7 +48,7 @@ def test_sound_books_pass(billed):
             "receipt r1: charge_nanousd is 5, and should be 10000000",
         ),
         ("UPDATE prices SET nanousd_per_second = 1", "receipt r2: nanousd_per_second is"),
-        ("UPDATE prices SET device = 'h100'", "receipt r2: device is cpu"),
+        ("UPDATE prices SET device = 'h100'", "used in 2020-03: device is cpu, and should be h100"),
         ("UPDATE receipts SET work = 2", "receipt r1: 10000000 ns is not 2 parts in 4"),
         ("UPDATE receipts SET batch_execution_ns = 1", "receipt r1: its share of 10000000 ns"),
         ("UPDATE receipts SET invoice = '2020-03'", "receipt r2: it is of 2020-04"),
