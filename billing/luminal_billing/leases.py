@@ -5,7 +5,6 @@ the receipt's own transaction. All of it happens under the organisation's lock, 
 what is spent and what leases hold never rise above the limit together.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -40,7 +39,7 @@ _HELD = select(leases.c.key_id, leases.c.day, leases.c.granted_nanousd - leases.
 _HELD = _HELD.where(_OF_ORG)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lease:
     """It pays for the requests that arrive on one day, however late they end."""
 
@@ -119,13 +118,15 @@ class Leases:
 
     def settle_within(self, connection: Connection, entries: Sequence[Entry]) -> list[int]:
         """Append the receipts, and give what each was charged. A repeat is charged nothing."""
-        owed = Counter[Lease]()
+        owed: dict[Lease, int] = {}
         for entry in entries:
             if entry.lease and entry.receipt.charge_nanousd:
-                owed[entry.lease] += entry.receipt.charge_nanousd
+                owed[entry.lease] = owed.get(entry.lease, 0) + entry.receipt.charge_nanousd
         if owed:
             self._ledger.lock(connection, {entry.org_id for entry in entries})
         lapsed = {lease for lease, charge in owed.items() if not _draw(connection, lease, charge)}
+        if not lapsed:
+            return self._append(connection, entries)
         backed = [entry for entry in entries if entry.lease not in lapsed]
         charges = iter(self._append(connection, backed))
         return [
@@ -136,7 +137,7 @@ class Leases:
     def _append(self, connection: Connection, entries: Sequence[Entry]) -> list[int]:
         """Their charges have been drawn already, so those of repeats go back."""
         pairs = [(entry.org_id, entry.receipt) for entry in entries]
-        appended = self._ledger.append_within(connection, pairs) if pairs else []
+        appended = self._ledger.append_within(connection, pairs)
         new = {id(receipt) for _, receipt in appended}
         charges = []
         for entry in entries:

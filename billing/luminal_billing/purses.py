@@ -41,6 +41,13 @@ class Purse:
         self._renewing = asyncio.Lock()
         self._released = asyncio.Event()
 
+    def take_at_once(self, amount: int) -> int:
+        """All of it if that needs no trip and passes nobody in line, or else nothing."""
+        if self.line.locked() or not self._has(amount):
+            return 0
+        self._reserved += amount
+        return amount
+
     async def take(self, least: int, most: int) -> int:
         """Reserve as much as there is up to `most`, or nothing if that is less than `least`."""
         if not self._has(most):

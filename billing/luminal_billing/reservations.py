@@ -31,6 +31,9 @@ class Reservation:
         """Reserve with a margin before running. If others hold what is left, wait for them."""
         purse, needed = self._purse, self._price(max(estimate_ns, 1))
         wanted = self._price(2 * estimate_ns + ahead_ns + _JITTER_NS)
+        self._nanousd += purse.take_at_once(wanted)
+        if self._nanousd >= needed:
+            return
         patience = max(patience, _LEAST_PATIENCE) if purse.users <= _MOST_USERS else 0
         try:
             async with asyncio.timeout(patience), purse.line:

@@ -1,10 +1,11 @@
 """Receipts summed by hour, day and month, in the transaction that appends them."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
-from operator import attrgetter
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
@@ -31,7 +32,7 @@ class Cell(NamedTuple):
     invoice: str
 
     def widened(self, span: Span) -> "Cell":
-        return Cell(self.org_id, span, floor(self.start, span), *self[3:])
+        return Cell(self.org_id, span, _floor(self.start, span), *self[3:])
 
 
 @dataclass(slots=True)
@@ -61,16 +62,10 @@ class Tally:
         self.charge_nanousd += receipt.charge_nanousd
         self.waived_nanousd += receipt.waived_nanousd
 
-    def absorb(self, other: "Tally") -> None:
-        self.requests += other.requests
-        self.failed_requests += other.failed_requests
-        self.cold_starts += other.cold_starts
-        self.nanobatches += other.nanobatches
-        self.queue_ns += other.queue_ns
-        self.execution_ns += other.execution_ns
-        self.charge_nanousd += other.charge_nanousd
-        self.waived_nanousd += other.waived_nanousd
-        self.latencies.absorb(other.latencies)
+    def added_to(self, columns: Sequence[Any]) -> tuple[Any, ...]:
+        latencies = Histogram(columns[-1])
+        latencies.absorb(self.latencies)
+        return *map(operator.add, _sums(self), columns), bytes(latencies)
 
     def columns(self) -> tuple[Any, ...]:
         return *_sums(self), bytes(self.latencies)
@@ -84,8 +79,9 @@ class Tally:
 FIGURES = [each.name for each in fields(Tally)]
 assert summaries.c.keys() == [*Cell._fields, *FIGURES]
 
-_sums = attrgetter(*FIGURES[:-1])
-_subject = attrgetter("model", "key_id", "version", "device", "price_version")
+_floor, _stamp = lru_cache(floor), lru_cache(stamp)
+_sums = operator.attrgetter(*FIGURES[:-1])
+_subject = operator.attrgetter("model", "key_id", "version", "device", "price_version")
 _READ = Bulk(
     f"SELECT CAST(? AS INTEGER), {', '.join(FIGURES)} FROM summaries "
     f"WHERE {' AND '.join(f'{name} = ?' for name in Cell._fields)}"
@@ -108,9 +104,11 @@ def summarise(entries: Iterable[tuple[int, str, Receipt]]) -> dict[Cell, Tally]:
 
 
 def rolled_up(tallies: Mapping[Cell, Tally], span: Span) -> dict[Cell, Tally]:
-    wider: dict[Cell, Tally] = defaultdict(Tally)
+    """A cell with a single part has that part's own tally, and not a copy."""
+    wider: dict[Cell, Tally] = {}
     for cell, tally in tallies.items():
-        wider[cell.widened(span)].absorb(tally)
+        if (earlier := wider.setdefault(whole := cell.widened(span), tally)) is not tally:
+            wider[whole] = Tally.of(tally.added_to(earlier.columns()))
     return wider
 
 
@@ -122,11 +120,11 @@ def read(rows: Iterable[Any]) -> dict[Cell, Tally]:
 
 def add(connection: Connection, new: Mapping[Cell, Tally]) -> None:
     """The caller holds the lock of each organisation."""
-    cells = [(org_id, span, stamp(start), *rest) for org_id, span, start, *rest in new]
-    tallies = list(new.values())
-    for at, *columns in _READ.run(connection, [(at, *cell) for at, cell in enumerate(cells)]):
-        stored = Tally.of(columns)
-        stored.absorb(tallies[at])
-        tallies[at] = stored
-    rows = [cell + tally.columns() for cell, tally in zip(cells, tallies, strict=True)]
+    cells = [(org_id, span, _stamp(start), *rest) for org_id, span, start, *rest in new]
+    found = _READ.run(connection, [(at, *cell) for at, cell in enumerate(cells)])
+    stored = {row[0]: row[1:] for row in found}
+    rows = [
+        cells[at] + (tally.added_to(stored[at]) if at in stored else tally.columns())
+        for at, tally in enumerate(new.values())
+    ]
     _WRITE.run(connection, rows)

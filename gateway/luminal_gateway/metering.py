@@ -65,17 +65,26 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
                 await till.record(_unfinished(ticket, meter.spent, error))
             await services.scheduler.lifecycle.note_failure(version, model.build, error)
             raise
-        ticket = replace(ticket, id=answer_id)
+        if key:
+            ticket = replace(ticket, id=answer_id)
         if meter.spent:
             receipt = ticket.generated(meter.spent)
         else:
             receipt = ticket.answered(meter.shares, meter.input_tokens)
         await till.record(receipt)
     phases = {"queue": receipt.queue_ns, "load": receipt.load_ns, "exec": receipt.execution_ns}
-    for phase, ns in phases.items():
-        metrics.request_seconds.labels(receipt.device, phase).observe(ns / 1e9)
+    asyncio.get_running_loop().call_soon(_observe, receipt.device, phases)  # Behind the reply.
     timing = ", ".join(f"{phase};dur={ns / 1e6:.6f}" for phase, ns in phases.items())
     request.state.request_id, request.state.server_timing = receipt.id, timing.encode()
+
+
+def _count(org: str, receipt: Receipt) -> None:
+    metrics.requests.labels(org, receipt.model, receipt.status).inc()
+
+
+def _observe(device: str, phases: dict[str, int]) -> None:
+    for phase, ns in phases.items():
+        metrics.request_seconds.labels(device, phase).observe(ns / 1e9)
 
 
 def _unfinished(ticket: Ticket, spent: Spent | None, error: Exception) -> Receipt:
@@ -118,7 +127,7 @@ class _Till:
             self._attempt.entry = entry
             return
         self._charged = await self._services.ledger_writer.write(entry)
-        metrics.requests.labels(caller.org, receipt.model, receipt.status).inc()
+        asyncio.get_running_loop().call_soon(_count, caller.org, receipt)  # Behind the reply.
 
 
 def fingerprint(caller: Caller, key: str, path: str, body: bytes) -> str:

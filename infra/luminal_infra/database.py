@@ -42,7 +42,7 @@ _POSTGRES_PATIENT = "SET LOCAL idle_in_transaction_session_timeout = '30s'"
 _POSTGRES_WRITE_LOCK = f"{_POSTGRES_PATIENT}; SELECT pg_advisory_xact_lock(hashtext('luminal'))"
 _POSTGRES_SNAPSHOT = f"{_POSTGRES_PATIENT}; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
 _RETRY_SECONDS = 0.5
-_MOST_AT_ONCE = 100
+_MOST_AT_ONCE = 101
 _log = logging.getLogger(__name__)
 
 
@@ -91,18 +91,20 @@ class Database:
         """For the event loop alone, since a small SQLite commit takes less than a thread's hop.
 
         None, with nothing done, if it would have to wait: for a server, for another writer, or for
-        a checkpoint. Those fall to `write`, so now and then it leaves a transaction to that.
+        a checkpoint. Checkpoints fall to `write`, so now and then it leaves a transaction to that.
+        So it does with one that cannot commit, for `write` to report.
         """
         self._at_once += 1
         if not self._sqlite or self._at_once % _MOST_AT_ONCE == 0:
             return None
         connection = self._impatient = self._impatient or _impatient(self._engine)
-        with connection.begin():
-            try:
-                connection.connection.cursor().execute("BEGIN IMMEDIATE")
-            except sqlite3.OperationalError:
-                return None
-            return work(connection)
+        driver: Any = connection.connection.dbapi_connection
+        try:
+            driver.execute("BEGIN IMMEDIATE")
+            with driver:  # It commits or rolls back, in a fraction of SQLAlchemy's time.
+                return work(connection)
+        except sqlite3.Error:
+            return None
 
     def now(self, connection: Connection) -> datetime:
         """The one clock that all gateways share."""

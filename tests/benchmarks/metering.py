@@ -4,6 +4,7 @@ import asyncio
 import statistics
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,14 @@ import uvloop
 
 from luminal_billing.prices import PriceList
 from luminal_gateway.accounts import Accounts
+from luminal_gateway.meter import Meter
 from luminal_gateway.metering import metered
 from luminal_infra.database import Database
 from tests.benchmarks.table import heading, row
 from tests.billing.desks import Call, Desk, model_for
 
-REQUESTS = 3000
+REQUESTS = 2000
+PAUSES = {"One after another": 0, "After 1 ms of idling": 0.001}
 INPUTS = {"x": np.zeros(1, np.float32)}
 
 
@@ -32,27 +35,28 @@ def run():
 
 
 async def measure(database, home):
-    """The two keys take turns, a millisecond apart, and each request also runs without metering."""
+    """The two keys take turns, and each request also runs without metering."""
     accounts, desk = Accounts(database), Desk(database, home)
     PriceList(database).price_new_devices()
     accounts.create_org("acme")
     admin, free, capped = (accounts.create_key(1, "admin") for _ in range(3))
     await desk.set_cap(admin.key, 100 * 10**9, key_id=capped.id)
-    keys = {"No cap": free, "With a cap": capped}
-    added = {name: [] for name in keys}
-    for number in range(REQUESTS):
+    keys, added = {"no cap": free, "with a cap": capped}, defaultdict(list)
+    for number, (pace, pause) in enumerate(
+        each for each in PAUSES.items() for _ in range(REQUESTS)
+    ):
         for name, key in keys.items():
             call = Call(key.key)
             caller, model = await desk.services.caller_with(key.key), model_for(call)
             request = desk.request(
                 call, {"caller": caller, "request_id": f"req_{number:06}{key.id}"}
             )
-            await asyncio.sleep(0.001)
+            await asyncio.sleep(pause)
             started = time.perf_counter()
-            await desk.services.scheduler.run(model, [INPUTS], None)
+            await Meter(desk.services, request, model, "", None, None).run(INPUTS)
             ran = time.perf_counter()
             async with metered(request, model, b"") as meter:
                 await meter.run(INPUTS)
-            added[name].append((time.perf_counter() - ran - (ran - started)) * 1000)
+            added[f"{pace}, {name}"].append((time.perf_counter() - ran - (ran - started)) * 1000)
     desk.working.cancel()
     return added

@@ -222,7 +222,7 @@ async def test_a_long_request_keeps_its_reservation_and_an_idle_gateway_holds_no
 @in_virtual_time
 async def test_only_a_capped_keys_first_request_asks_the_database_before_it_runs(shop):
     await shop.open(10**9, of_key=True)
-    writes = []
+    writes, shop.database.write_at_once = [], lambda work: None  # So the engine sees each commit.
     event.listen(shop.database._engine, "commit", writes.append)
     await shop.desks[0].services.price_of("cpu")
     for key, expected in ((shop.other, 10), (shop.key, 11)):

@@ -34,7 +34,7 @@ def writer(database):
 
 
 def test_receipts_that_come_together_share_one_commit(database, writer, entry):
-    commits = []
+    commits, database.write_at_once = [], lambda work: None  # So the engine sees each commit.
     event.listen(database._engine, "commit", commits.append)
 
     async def work():
