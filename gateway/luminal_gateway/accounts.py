@@ -142,6 +142,7 @@ class Accounts:
         with self.database.write() as connection:
             connection.execute(statement)
             if maker:
+                self.admit(connection, api_keys.c.id == maker.key_id)  # A gateway's memory lags.
                 caps.require_uncapped(connection, maker.key_id, "make keys")
             if cap:
                 assert maker is not None

@@ -11,11 +11,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from luminal.client.pieces import PIECE_BYTES
 from luminal_gateway.credentials import SAFE_METHODS, identify
-from luminal_gateway.errors import error_response
+from luminal_gateway.errors import as_http, error_response
 from luminal_gateway.jobs.runner import Attempt
 from luminal_gateway.rates import Buckets
 from luminal_gateway.services import Services
 from luminal_infra import metrics
+from luminal_infra.errors import ServiceError
 
 # A route that is not listed here needs a key, so none can be left open by forgetting a check.
 _PUBLIC = frozenset({"/health", "/ready", "/openapi.json", "/v2/health/live", "/v2/health/ready"})
@@ -63,6 +64,7 @@ class Doorway:
                     self._buckets.take(caller.key_id, rate, self._services.membership.count)
                 declared = int(headers.get("Content-Length", 0))
                 receive = _limited(receive, declared, self._limit(path))
+                receive = self._confirming(receive, scope, headers)
             await self._app(scope, receive, stamp)
         except ClientDisconnect:
             pass
@@ -75,6 +77,20 @@ class Doorway:
             if started:
                 raise
             await response(scope, receive, stamp)
+
+    def _confirming(self, receive: Receive, scope: Scope, headers: Headers) -> Receive:
+        """Check the key again as the body ends. Holding that back must not outlast a revocation."""
+
+        async def confirming() -> Message:
+            message = await receive()
+            if message["type"] == "http.request" and not message.get("more_body"):
+                try:
+                    await identify(self._services, scope, headers)
+                except ServiceError as error:
+                    raise as_http(error) from error
+            return message
+
+        return confirming
 
     def _limit(self, path: str) -> int:
         if path == "/api/graphs":

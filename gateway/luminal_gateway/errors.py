@@ -65,6 +65,12 @@ def explain(error: Exception) -> tuple[int, str]:
     return 500, "An internal error; nothing was charged. Give the operator this X-Request-Id."
 
 
+def as_http(error: Exception) -> HTTPException:
+    """The one kind that FastAPI lets through while it reads a body."""
+    status, message = explain(error)
+    return HTTPException(status, message, _HEADERS.get(status))
+
+
 def described(error: Exception) -> dict[str, Any]:
     """In OpenAI's shape."""
     status, message = explain(error)

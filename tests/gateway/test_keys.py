@@ -10,7 +10,7 @@ from luminal.cli.accounts import expiry
 from luminal_gateway.errors import explain
 from luminal_gateway.jobs.book import Submission
 from luminal_gateway.jobs.claims import Claims
-from luminal_infra.errors import AbandonedError
+from luminal_infra.errors import AbandonedError, AuthenticationError
 from luminal_infra.schema import now
 from tests.gateway.gateways import fault
 
@@ -56,6 +56,30 @@ def test_an_admin_cannot_revoke_the_operator_of_its_own_organisation(gateway):
     operator, admin = gateway.key("acme", "operator"), gateway.key("acme", "admin")
     assert gateway.http(admin.key).delete(f"/api/keys/{operator.id}").status_code == 403
     assert gateway.http(operator.key).get("/api/orgs").status_code == 200
+
+
+@pytest.mark.parametrize("path", ["/api/caps", "/api/fit", "/api/samples", "/v1/embeddings"])
+def test_a_body_that_is_held_back_until_after_a_revocation_is_refused(gateway, path):
+    key, other = gateway.key("acme", "admin"), gateway.key("acme", "admin")
+
+    def body():
+        accounts = gateway.services.accounts
+        accounts.revoke_key(accounts.caller(other.id), key.id)
+        gateway.services.forget_callers()
+        yield b'{"limit_nanousd": 0}'
+
+    headers = {"Content-Type": "application/json"}
+    status, why = fault(gateway.http(key.key).post(path, content=body(), headers=headers))
+    assert status == 401 and "is revoked" in why
+
+
+def test_a_revoked_key_makes_no_successor_on_a_gateway_that_still_remembers_it(gateway):
+    accounts = gateway.services.accounts
+    remembered = accounts.caller(gateway.key("acme", "admin").id)
+    accounts.revoke_key(remembered, remembered.key_id)
+    with pytest.raises(AuthenticationError):
+        accounts.create_key(remembered.org_id, "admin", maker=remembered)
+    assert len(accounts.keys(remembered.org_id)) == 1
 
 
 def test_requests_in_progress_are_interrupted_once_when_their_own_key_ends(gateway):
