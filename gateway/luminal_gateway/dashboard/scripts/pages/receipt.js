@@ -40,7 +40,8 @@ function reckoning(receipt, corrections) {
   const price = (BigInt(execution_ns) * nanousd_per_second + SECOND - 1n) / SECOND;
   const steps = receipt.batches
     ? [
-        ...timeSteps(receipt),
+        batchStep(receipt),
+        shareStep(receipt),
         step(
           `The price of ${receipt.device}`,
           `Price version ${receipt.price_version}, which held when the request arrived`,
@@ -69,27 +70,21 @@ function reckoning(receipt, corrections) {
   );
 }
 
-function timeSteps({ batches, batch_size, batch_execution_ns, work, batch_work, ...receipt }) {
-  const company =
-    batch_size === 1
-      ? "this request alone"
-      : `${batches > 1 ? "up to " : ""}${batch_size} requests`;
-  const unit = receipt.input_tokens === null ? "row" : "token";
-  const redone = receipt.waived_ns
-    ? `; ${duration(receipt.waived_ns)} of work done twice is free`
-    : "";
-  return [
-    step(
-      batches === 1 ? "Its batch ran for" : `Its ${count(batches)} batches ran for`,
-      `Measured on the device, with ${company}`,
-      nanoseconds(batch_execution_ns),
-    ),
-    step(
-      "Its share of that time",
-      `Split by work: ${count(work)} of ${counted(batch_work, unit)}${batches > 1 ? ", batch by batch" : ""}${redone}`,
-      nanoseconds(receipt.execution_ns),
-    ),
+function batchStep({ batches, batch_size, batch_execution_ns }) {
+  const title = batches === 1 ? "Its batch ran for" : `Its ${count(batches)} batches ran for`;
+  const shared = `${batches === 1 ? batch_size : `up to ${batch_size}`} requests`;
+  const why = `Measured on the device, with ${batch_size === 1 ? "this request alone" : shared}`;
+  return step(title, why, nanoseconds(batch_execution_ns));
+}
+
+function shareStep({ batches, work, batch_work, input_tokens, waived_ns, execution_ns }) {
+  const whole = counted(batch_work, input_tokens === null ? "row" : "token");
+  const why = [
+    `Split by work: ${count(work)} of ${whole}`,
+    batches > 1 && ", batch by batch",
+    waived_ns > 0 && `; ${duration(waived_ns)} of work done twice is free`,
   ];
+  return step("Its share of that time", why, nanoseconds(execution_ns));
 }
 
 function step(title, why, figure) {

@@ -9,6 +9,7 @@ import { chart } from "../widgets/chart.js";
 import { filter, segments } from "../widgets/controls.js";
 import { card, page, stats } from "../widgets/layout.js";
 import { swatch } from "../widgets/marks.js";
+import { empty } from "../widgets/states.js";
 import { number, table, text } from "../widgets/table.js";
 
 const RANKS = ["p50", "p95", "p99"];
@@ -76,7 +77,9 @@ function coldStartsCard({ labels, points }) {
   const series = [{ name: "Cold starts", colour: "series-2", values }];
   return card(
     { title: "Cold starts", lead: "Requests that waited for their model to load" },
-    chart({ type: "bar", label: "Cold starts", labels, series, format: count }),
+    values.some(Boolean)
+      ? chart({ type: "bar", label: "Cold starts", labels, series, format: count })
+      : empty("None", "Every request found its model loaded."),
   );
 }
 

@@ -31,7 +31,7 @@ export function forecastCard({ points, labels, forecast }, caps) {
       })),
   ];
   return card(
-    { title: "This month", lead: "The running total, and its end at the pace of the last 7 days" },
+    { title: "This month", lead: "The running total, and its end at the recent pace" },
     chart({ type: "line", label: "The month's running total", labels, series, ...IN_DOLLARS }),
   );
 }
