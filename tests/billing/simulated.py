@@ -132,8 +132,11 @@ class World:
         self.auditor.check_closed()
 
     async def _repeat(self, work):
-        while self.unlucky:
-            await work()
+        try:
+            while self.unlucky:
+                await work()
+        finally:
+            self.unlucky = False  # No gateway may start after a finding.
 
     def _skip_to(self, moment):
         """One gateway wakes well after the others, with all that it was doing."""
