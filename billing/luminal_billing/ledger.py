@@ -155,7 +155,8 @@ class Ledger:
         """The request's own, or failing that its latest attempt's."""
         attempts = receipts.c.id.between(attempt_id(request_id, "0"), attempt_id(request_id, "g"))
         with self._database.read() as connection:
-            for which in (receipts.c.id == request_id, attempts):
+            # PostgreSQL would fail at a NUL.
+            for which in (receipts.c.id == request_id, attempts) if "\0" not in request_id else ():
                 # The scope is no condition, or a database might search all of its receipts.
                 query = select(receipts, scope.of(receipts).label("seen")).where(which)
                 for row in connection.execute(query.order_by(receipts.c.id.desc()).limit(1)):

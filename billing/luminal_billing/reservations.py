@@ -69,7 +69,12 @@ class Reservation:
     def refusal(self, execution_ns: int) -> CapReachedError:
         """Of several caps that are short, it names the one that stays so longest."""
         price = self._price(execution_ns)
-        cap = max(self._short_of(price) or self._purse.caps[:1], key=_reset)
+        if not (short := self._short_of(price)):
+            return CapReachedError(
+                "This request needs more than it reserved, and others in progress have reserved "
+                "the rest of a spending cap. Retry, with fewer at once."
+            )
+        cap = max(short, key=_reset)
         whose = f"key {cap.key_id}" if cap.key_id else "your organisation"
         resets = (
             f"resets at {cap.resets_at:%Y-%m-%d %H:%M} UTC" if cap.resets_at else "never resets"

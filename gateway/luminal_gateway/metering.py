@@ -48,7 +48,8 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
     )
     answer_id, paid = ticket.id, False
     if key := request.headers.get("Idempotency-Key"):
-        same = fingerprint(caller, key, request.scope["path"], body)
+        # The graph counts, or what a small model was paid for would buy a large one's answer.
+        same = fingerprint(caller, key, f"{request.scope['path']} {version.graph.id}", body)
         answer_id = await asyncio.to_thread(services.ledger.repeatable_id, same, ticket.created_at)
         paid = caller.capped and await asyncio.to_thread(services.ledger.has, answer_id)
     patience = patience_of(request, services.settings.queue_timeout_seconds)
@@ -62,7 +63,9 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
             if (announced := request.state.request_id) != ticket.id:  # A stream's headers left.
                 ticket = replace(ticket, id=attempt_id(announced, ticket.id.removeprefix("req_")))
             with suppress(UnavailableError):  # The caller needs the first fault, not the ledger's.
-                await till.record(_unfinished(ticket, meter.spent, error))
+                if key and meter.spent:
+                    paid = await asyncio.to_thread(services.ledger.has, answer_id)
+                await till.record(_unfinished(ticket, None if paid else meter.spent, error))
             await services.scheduler.lifecycle.note_failure(version, model.build, error)
             raise
         if key:
@@ -130,8 +133,8 @@ class _Till:
         asyncio.get_running_loop().call_soon(_count, caller.org, receipt)  # Behind the reply.
 
 
-def fingerprint(caller: Caller, key: str, path: str, body: bytes) -> str:
+def fingerprint(caller: Caller, key: str, target: str, body: bytes) -> str:
     """What makes a repeat. The request is part of it, or one key would make all later ones free."""
-    digest = hashlib.sha256(repr((caller.key_id, key, path)).encode())
+    digest = hashlib.sha256(repr((caller.key_id, key, target)).encode())
     digest.update(body)
     return digest.hexdigest()

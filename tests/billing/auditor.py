@@ -76,6 +76,8 @@ class Auditor:
         ends = {old[0]: new[2] for old, new in pairwise(self.prices)}
         rates = {version: rate for version, rate, _ in self.prices}
         expect(len({r["artifact"] for r in receipts}) == len(receipts), "Charged twice")
+        answers = (self.notes[r["artifact"]].call for r in receipts if r["status"] == "ok")
+        answered = {call.repeat for call in answers if call.repeat}
         for r in receipts:
             note = self.notes[r["artifact"]]
             call, version = note.call, r["price_version"]
@@ -85,6 +87,8 @@ class Auditor:
             expect(r["charge_nanousd"] + r["waived_nanousd"] == price, "A wrong charge", r)
             owed = call.status == 200 or (call.steps and call.status in (402, 499))
             allowed = {call.ran_ns if owed else 0} if note.told else {call.ran_ns, 0}
+            if r["status"] == "failed" and call.repeat in answered:
+                allowed.add(0)
             expect(r["execution_ns"] in allowed, "Not the time that it took", r, call)
             if not self.ever_capped & {note.org_id, note.key_id}:
                 expect(not r["waived_nanousd"], "Waived without a cap", r)

@@ -50,6 +50,7 @@ class Call:
     hangs_up_after: float | None = None
     reads_after: float = 0
     repeat: str | None = None
+    graph: str = "first"
     name: str = field(default_factory=lambda: secrets.token_hex(8))
     """Its receipt has this as its artifact."""
 
@@ -156,7 +157,9 @@ class Desk:
 def model_for(call):
     return SimpleNamespace(
         call=call,
-        version=SimpleNamespace(name="chat" if call.steps else "tensor", number=1),
+        version=SimpleNamespace(
+            name="chat" if call.steps else "tensor", number=1, graph=SimpleNamespace(id=call.graph)
+        ),
         build=SimpleNamespace(device="cpu", timing=_TOKENS if call.steps else _ROWS),
         runnable=SimpleNamespace(artifact=call.name),
         graph=_GRAPH,

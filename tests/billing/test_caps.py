@@ -157,6 +157,25 @@ async def test_a_paid_repeat_passes_a_reached_cap_and_uses_up_nothing(shop):
 
 
 @in_virtual_time
+async def test_a_repeat_is_free_even_if_it_is_cut_short_but_not_from_another_graph(shop):
+    await shop.open()
+    await shop.call(steps=4, repeat="a")
+    assert (await shop.call(steps=4, repeat="a", hangs_up_after=0.03)).status == 499
+    assert shop.spent() == 4000
+    await shop.call(steps=4, repeat="a", graph="second")
+    assert shop.spent() == 8000
+
+
+@in_virtual_time
+async def test_a_refusal_says_so_if_the_rest_of_the_cap_is_only_reserved(shop):
+    await shop.open(10_000)
+    slow = shop.call(rows=8, ns=MS, seconds=10)
+    await asyncio.sleep(1)
+    assert "others in progress have reserved" in (await shop.call(ns=5 * MS)).message
+    assert (await slow).status == 200
+
+
+@in_virtual_time
 async def test_a_request_counts_in_the_period_of_its_arrival(shop):
     await shop.open(30_000)
     slow = shop.call(ns=25 * MS, seconds=70)
