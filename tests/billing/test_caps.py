@@ -169,9 +169,9 @@ async def test_a_repeat_is_free_even_if_it_is_cut_short_but_not_from_another_gra
 @in_virtual_time
 async def test_a_refusal_says_so_if_the_rest_of_the_cap_is_only_reserved(shop):
     await shop.open(10_000)
-    slow = shop.call(rows=8, ns=MS, seconds=10)
+    slow = shop.call(rows=6, ns=MS, seconds=10)
     await asyncio.sleep(1)
-    assert "others in progress have reserved" in (await shop.call(ns=5 * MS)).message
+    assert "others in progress have reserved" in (await shop.call(ns=7 * MS)).message
     assert (await slow).status == 200
 
 
