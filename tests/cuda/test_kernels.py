@@ -111,7 +111,7 @@ def test_attention_is_one_kernel_in_one_pass(mask, seed, tmp_path):
     assert_matches_interpreter(built, program, map(graphs.attention_inputs, (1, 17, 130)))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.long), *SEEDS[1:]])
 @pytest.mark.parametrize("decoding", [False, True], ids=["prompts", "decoding"])
 def test_attention_reads_pages_and_decoding_splits_them_among_blocks(decoding, seed, tmp_path):
     program = test_steps.attention(45 if seed % 2 else None, 4, 1 + seed % 2)

@@ -106,6 +106,7 @@ def test_a_ray_cluster_that_is_not_there_is_named(own):
     assert f"No Ray head answers at {address}" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.long
 def test_ctrl_c_leaves_no_process_behind_even_in_the_middle_of_a_search(own):
     with subprocess.Popen(
         ["luminal", "up", "--port", "0", "--no-tls"],

@@ -62,6 +62,7 @@ def test_a_transformer_matches_at_other_sizes_and_batches(tmp_path, family, dyna
     assert_batches_safely(graph.program(), [tokens(1, 5), tokens(3, 5)])
 
 
+@pytest.mark.long
 def test_a_network_of_dynamic_height_and_width_matches_and_batches(tmp_path):
     def forward(down, norm, up, x):
         low = norm(down(F.pad(x, (1, 1, 1, 1), "reflect")))
