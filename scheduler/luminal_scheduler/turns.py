@@ -34,6 +34,7 @@ class Turns:
             self._account()
             self._used_ns[org_id] = max(self._used_ns.get(org_id, 0), self._level_ns)
             self._waiting.append(claim)
+            self._changed.notify_all()  # The new level may have put another waiter first.
             self._changed.wait_for(lambda: self._holder is None and self._next() is claim)
             self._waiting.remove(claim)
             self._holder, claim.since_ns = claim, self._clock()
