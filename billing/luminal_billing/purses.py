@@ -5,6 +5,7 @@ import logging
 import math
 import secrets
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -26,13 +27,22 @@ def _now() -> float:
     return asyncio.get_running_loop().time()
 
 
+@dataclass(eq=False)
+class Hold:
+    """One request's part of a purse."""
+
+    reserved: int = 0
+    needed: int = 0
+    """As far as is known. What it has reserved beyond that is its margin."""
+
+
 class Purse:
     """One lease, as its gateway knows it. The amounts count from the lease's start."""
 
     def __init__(self, lease: Lease, leases: Leases) -> None:
         self.lease = lease
         self.caps: list[Cap] = []
-        self.users = 0
+        self.holds: list[Hold] = []
         self.line = asyncio.Lock()
         """New requests take their turns here, so that small ones cannot starve a large one."""
         self.renewed_at = self.used_at = -math.inf
@@ -59,8 +69,18 @@ class Purse:
         self._reserved += amount
         return amount
 
-    def release(self, reserved: int, charged: int) -> None:
-        self._reserved -= reserved
+    def give_margins_to(self, hold: Hold) -> None:
+        """What one request needs counts for more than what the others may come to need."""
+        for other in self.holds:
+            if (lacking := hold.needed - hold.reserved) <= 0:
+                return
+            moved = min(lacking, max(other.reserved - other.needed, 0))
+            other.reserved -= moved
+            hold.reserved += moved
+
+    def release(self, hold: Hold, charged: int) -> None:
+        self.holds.remove(hold)
+        self._reserved -= hold.reserved
         self._charged += charged
         self._released.set()
 
@@ -100,13 +120,13 @@ class Purses:
         self._leases = leases
         self._purses: dict[tuple[str, datetime], Purse] = {}
 
-    def enter(self, org_id: int, key_id: str, arrival: datetime) -> Purse:
-        """It stays open until each who entered has left."""
+    def enter(self, org_id: int, key_id: str, arrival: datetime, hold: Hold) -> Purse:
+        """It stays open until each hold is released."""
         day = floor(arrival, "day")
         if (purse := self._purses.get((key_id, day))) is None:
             lease = Lease(f"lease_{secrets.token_hex(12)}", org_id, key_id, day)
             purse = self._purses[key_id, day] = Purse(lease, self._leases)
-        purse.users += 1
+        purse.holds.append(hold)
         purse.used_at = _now()
         return purse
 
@@ -129,7 +149,7 @@ class Purses:
 
     async def _tend(self, purse: Purse) -> None:
         try:
-            if not purse.users and _now() - purse.used_at > _IDLE_SECONDS:
+            if not purse.holds and _now() - purse.used_at > _IDLE_SECONDS:
                 del self._purses[purse.lease.key_id, purse.lease.day]
                 await purse.close()
             elif _now() - purse.renewed_at >= FRESH_SECONDS / 2:

@@ -6,13 +6,13 @@ from luminal.client.caps import Cap
 from luminal.client.records import Receipt
 from luminal.money import dollars
 from luminal_billing.leases import Entry
-from luminal_billing.purses import Purses
+from luminal_billing.purses import Hold, Purses
 from luminal_billing.receipts import Ticket
 from luminal_billing.shares import charge
 from luminal_infra.errors import CapReachedError, OverloadedError
 
 _JITTER_NS = 1_000_000
-_MOST_USERS = 1024
+_MOST_HOLDS = 1024
 _LEAST_PATIENCE = 1.0  # Seconds. A trip to the database is not a wait for others.
 _LEAST_PAID_PERCENT = 80
 """Of a result's price. Or small caps and low estimates would buy large work for little."""
@@ -23,27 +23,29 @@ class Reservation:
     """It takes nanoseconds, and prices them as the ticket does. Whoever makes one releases it."""
 
     def __init__(self, purses: Purses, org_id: int, ticket: Ticket) -> None:
-        self._purse = purses.enter(org_id, ticket.key_id, ticket.created_at)
+        self._hold = Hold()
+        self._purse = purses.enter(org_id, ticket.key_id, ticket.created_at, self._hold)
         self._rate = ticket.price.nanousd_per_second
-        self._nanousd = 0
 
     async def admit(self, estimate_ns: int, ahead_ns: int, patience: float) -> None:
         """Reserve with a margin before running. If others hold what is left, wait for them."""
-        purse, needed = self._purse, self._price(max(estimate_ns, 1))
+        purse, hold = self._purse, self._hold
+        needed = hold.needed = self._price(max(estimate_ns, 1))
         wanted = self._price(2 * estimate_ns + ahead_ns + _JITTER_NS)
-        self._nanousd += purse.take_at_once(wanted)
-        if self._nanousd >= needed:
+        hold.reserved += purse.take_at_once(wanted)
+        if hold.reserved >= needed:
             return
-        patience = max(patience, _LEAST_PATIENCE) if purse.users <= _MOST_USERS else 0
+        patience = max(patience, _LEAST_PATIENCE) if len(purse.holds) <= _MOST_HOLDS else 0
         try:
             async with asyncio.timeout(patience), purse.line:
-                while self._nanousd < needed:
+                while hold.reserved < needed:
                     left = min((cap.left_nanousd for cap in purse.caps), default=2 * wanted)
                     amount = max(needed, min(wanted, left // 2))
-                    self._nanousd = await purse.take(amount, amount)
-                    if not self._nanousd:
-                        if self._short_of(needed):
-                            raise self.refusal(max(estimate_ns, 1))
+                    if taken := await purse.take(amount, amount):
+                        hold.reserved += taken
+                    elif self._short_of(needed):
+                        raise self.refusal(max(estimate_ns, 1))
+                    else:
                         await purse.wait()
         except TimeoutError:
             raise OverloadedError(
@@ -51,19 +53,20 @@ class Reservation:
                 "shortly, or send fewer at once."
             ) from None
 
-    async def extend(self, execution_ns: int) -> None:
-        """Up to the price of so much time in all, as far as the caps have room now."""
-        if (lacking := self._price(execution_ns) - self._nanousd) > 0:
+    async def cover(self, used_ns: int, ahead_ns: int = 0) -> bool:
+        """Whether the time used so far could be reserved. If there is room, so is some ahead."""
+        hold = self._hold
+        hold.needed = max(hold.needed, self._price(used_ns))
+        if (lacking := self._price(used_ns + ahead_ns) - hold.reserved) > 0:
             taken = await self._purse.take(0, lacking)
-            self._nanousd += taken
-
-    def covers(self, execution_ns: int) -> bool:
-        return self._price(execution_ns) <= self._nanousd
+            hold.reserved += taken
+            self._purse.give_margins_to(hold)
+        return hold.reserved >= self._price(used_ns)
 
     async def require(self, execution_ns: int) -> None:
         """Before the caller gets what took so long to make."""
-        await self.extend(execution_ns)
-        if 100 * self._nanousd < _LEAST_PAID_PERCENT * self._price(execution_ns):
+        await self.cover(execution_ns)
+        if 100 * self._hold.reserved < _LEAST_PAID_PERCENT * self._price(execution_ns):
             raise self.refusal(execution_ns)
 
     def refusal(self, execution_ns: int) -> CapReachedError:
@@ -88,13 +91,12 @@ class Reservation:
 
     async def entry(self, receipt: Receipt) -> Entry:
         """What cannot be reserved even now is waived."""
-        await self.extend(receipt.execution_ns)
+        await self.cover(receipt.execution_ns)
         lease = self._purse.lease
-        return Entry(lease.org_id, receipt, lease).limited_to(self._nanousd)
+        return Entry(lease.org_id, receipt, lease).limited_to(self._hold.reserved)
 
     def release(self, charged: int) -> None:
-        self._purse.release(self._nanousd, charged)
-        self._purse.users -= 1
+        self._purse.release(self._hold, charged)
 
     def _price(self, execution_ns: int) -> int:
         return charge(execution_ns, self._rate)

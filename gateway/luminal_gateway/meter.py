@@ -113,8 +113,7 @@ async def _renew(reservation: Reservation, stream: Stream, estimate: estimates.E
     try:
         while await stream.advance():
             used_ns = stream.execution_ns
-            await reservation.extend(used_ns + estimate.ahead_ns)
-            if not reservation.covers(used_ns):
+            if not await reservation.cover(used_ns, estimate.ahead_ns):
                 raise reservation.refusal(used_ns)
     except Exception as error:
         stream.stop(error)

@@ -167,6 +167,25 @@ async def test_a_repeat_is_free_even_if_it_is_cut_short_but_not_from_another_gra
 
 
 @in_virtual_time
+async def test_a_running_request_takes_the_margins_of_others_before_it_is_refused(shop):
+    await shop.open(20_000)
+    slow = shop.call(rows=4, ns=4 * MS, seconds=10)
+    await asyncio.sleep(1)
+    assert [shop.paid(await shop.call(ns=16 * MS)), shop.paid(await slow)] == [
+        (16_000, 0),
+        (4000, 0),
+    ]
+
+
+@in_virtual_time
+async def test_no_stream_among_many_stops_while_much_of_the_cap_is_unspent(shop):
+    await shop.open(200_000)
+    calls = await asyncio.gather(*(shop.call(steps=20) for _ in range(9)))
+    assert {call.status for call in calls} == {200}
+    assert shop.spent() == 180_000
+
+
+@in_virtual_time
 async def test_a_refusal_says_so_if_the_rest_of_the_cap_is_only_reserved(shop):
     await shop.open(10_000)
     slow = shop.call(rows=6, ns=MS, seconds=10)
