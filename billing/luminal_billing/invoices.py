@@ -130,13 +130,13 @@ def _by_invoice(entries: Sequence[Adjustment]) -> dict[str, list[Adjustment]]:
     return groups
 
 
-def _invoice(month: str, lines: Sequence[Mapping[str, Any]], **rest: Any) -> Invoice:
+def _invoice(month: str, lines: Sequence[Mapping[str, Any]], org: str, **rest: Any) -> Invoice:
     start, end = month_named(month)
-    linked = [InvoiceLine(**line, receipts=_receipts_path(month, line)) for line in lines]
-    return Invoice(month=month, start=start, end=end, lines=linked, **rest)
+    linked = [InvoiceLine(**line, receipts=_receipts_path(org, month, line)) for line in lines]
+    return Invoice(month=month, start=start, end=end, lines=linked, org=org, **rest)
 
 
-def _receipts_path(month: str, line: Mapping[str, Any]) -> str:
+def _receipts_path(org: str, month: str, line: Mapping[str, Any]) -> str:
     start, end = (moment.date() for moment in month_named(line["used_in"]))
     which = {"invoice": month, "model": line["model"], "price_version": line["price_version"]}
-    return f"/api/requests?{urlencode(which | {'start': start, 'end': end})}"
+    return f"/api/requests?{urlencode(which | {'start': start, 'end': end, 'org': org})}"

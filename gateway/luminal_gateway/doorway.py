@@ -16,7 +16,7 @@ from luminal_gateway.jobs.runner import Attempt
 from luminal_gateway.rates import Buckets
 from luminal_gateway.services import Services
 from luminal_infra import metrics
-from luminal_infra.errors import ServiceError
+from luminal_infra.errors import BadRequestError, ServiceError
 
 # A route that is not listed here needs a key, so none can be left open by forgetting a check.
 _PUBLIC = frozenset({"/health", "/ready", "/openapi.json", "/v2/health/live", "/v2/health/ready"})
@@ -59,6 +59,8 @@ class Doorway:
             elif not _is_public(scope["method"], path):
                 headers = Headers(scope=scope)
                 caller = state["caller"] = await identify(self._services, scope, headers)
+                if "\0" in path or b"%00" in scope["query_string"]:  # PostgreSQL would fail at it.
+                    raise BadRequestError("The address holds a NUL character, %00. Leave it out.")
                 rate = caller.rate or self._services.default_rate
                 if rate and scope["method"] == "POST" and path.startswith(_RATED):
                     self._buckets.take(caller.key_id, rate, self._services.membership.count)

@@ -93,7 +93,8 @@ def test_bad_input_is_refused_with_its_cause(http):
         "usage/series?start=2020-03-02&end=2020-03-01": "after it ends",
         "usage/series?start=0001-01-01T00:00:00": "over 200 months",
         "requests?model=a@latest": "model",
-        "requests?device=%00": "device",
+        "requests?device=%00": "NUL",
+        "requests/req_%00": "NUL",
         "requests?price_version=99999999999999999999": "price_version",
     }
     for path, cause in causes.items():

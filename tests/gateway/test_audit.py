@@ -113,7 +113,7 @@ def test_bad_input_is_refused_as_before_and_its_entry_stays_small(admin):
         headers = {"Content-Type": "application/json"}
         assert admin.post("/api/keys", content=body, headers=headers).status_code == 400
     assert admin.post("/api/keys", json={"org": "a\0"}).status_code == 404
-    assert admin.delete("/api/keys/%00" + "x" * 5000).status_code == 404
+    assert admin.delete("/api/keys/%01" + "x" * 5000).status_code == 404
     assert log(admin, "status") == [(400,)] * 5 + [(404,)] * 2
     assert len(admin.get("/api/audit").content) < 3000
 

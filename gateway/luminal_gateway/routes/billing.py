@@ -22,9 +22,9 @@ router = APIRouter(prefix="/api", tags=["Billing"])
 def _scope(
     services: TheServices,
     caller: TheCaller,
-    model: Annotated[str | None, Query(pattern=r"^[^@\x00]*(@[0-9]{1,9})?$")] = None,
-    key: Annotated[str | None, Query(pattern=r"^[^\x00]*$", description="A key's id.")] = None,
-    device: Annotated[str | None, Query(pattern=r"^[^\x00]*$")] = None,
+    model: Annotated[str | None, Query(pattern=r"^[^@]*(@[0-9]{1,9})?$")] = None,
+    key: Annotated[str | None, Query(description="A key's id.")] = None,
+    device: str | None = None,
     org: str | None = None,
 ) -> Scope:
     name, _, version = (model or "").partition("@")

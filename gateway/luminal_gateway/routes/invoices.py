@@ -56,7 +56,7 @@ def get_invoice(
 def list_adjustments(
     services: TheServices,
     caller: TheCaller,
-    request_id: Annotated[str | None, Query(pattern=r"^[^\x00]*$")] = None,
+    request_id: str | None = None,
     org: str | None = None,
 ) -> list[Adjustment]:
     """Credits and corrections, oldest first."""

@@ -72,7 +72,7 @@ function lineColumns(invoice) {
 }
 
 function receiptsLink({ receipts, requests, failed_requests, model }) {
-  const filters = Object.fromEntries(new URL(receipts, location).searchParams);
+  const { org: _, ...filters } = Object.fromEntries(new URL(receipts, location).searchParams);
   const all = counted(requests + failed_requests, "receipt");
   return h("a", { href: to(["receipts"], filters), "aria-label": `${all} of ${model}` }, all);
 }
