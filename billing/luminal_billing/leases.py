@@ -137,7 +137,7 @@ class Leases:
     def _append(self, connection: Connection, entries: Sequence[Entry]) -> list[int]:
         """Their charges have been drawn already, so those of repeats go back."""
         pairs = [(entry.org_id, entry.receipt) for entry in entries]
-        appended = self._ledger.append_within(connection, pairs)
+        appended = self._ledger.append(connection, pairs)
         new = {id(receipt) for _, receipt in appended}
         charges = []
         for entry in entries:
@@ -153,7 +153,7 @@ class Leases:
         connection.execute(_REMOVE, {"lease": entry.lease.id})
         room, _ = self._room(connection, entry.lease, self._database.now(connection))
         receipt = entry.limited_to(max(room, 0)).receipt
-        is_new = self._ledger.append_within(connection, [(entry.org_id, receipt)])
+        is_new = self._ledger.append(connection, [(entry.org_id, receipt)])
         return receipt.charge_nanousd if is_new else 0
 
     def _room(self, connection: Connection, lease: Lease, now: datetime) -> tuple[int, list[Cap]]:

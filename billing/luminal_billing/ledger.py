@@ -22,14 +22,13 @@ from luminal_billing.periods import (
     month_name,
     month_named,
 )
-from luminal_billing.scope import Scope
+from luminal_billing.scope import FAILED, Scope
 from luminal_infra.database import Database
 from luminal_infra.errors import NotFoundError
 from luminal_infra.schema.accounts import orgs
 from luminal_infra.schema.ledger import receipts, summaries
 
 _FREE_REPEATS = timedelta(hours=24)
-_FAILED = receipts.c.status == "failed"
 _NEWEST_FIRST = (receipts.c.created_at.desc(), receipts.c.id.desc())
 _LOCK = (
     select(orgs.c.id)
@@ -89,17 +88,12 @@ class Ledger:
         if connection.dialect.name != "sqlite":  # Which has one writer at a time.
             connection.execute(_LOCK, {"ids": list(org_ids)})
 
-    def append(self, entries: Sequence[tuple[int, Receipt]]) -> None:
-        """Commit receipts, each with its organisation. An id that is there stays as it is."""
-        with self._database.write(serial=False) as connection:
-            self.append_within(connection, entries)
-
-    def append_within(
+    def append(
         self, connection: Connection, entries: Sequence[tuple[int, Receipt]]
     ) -> list[tuple[int, Receipt]]:
-        """As part of another transaction, so that a charge stands or falls with what it is for.
+        """In the caller's transaction, so that a charge stands or falls with what it is for.
 
-        Returns the entries that were new.
+        Each receipt comes with its organisation. Returns those whose ids were new.
         """
         org_ids = {org_id for org_id, _ in entries}
         self.lock(connection, org_ids)
@@ -155,8 +149,7 @@ class Ledger:
         """The request's own, or failing that its latest attempt's."""
         attempts = receipts.c.id.between(attempt_id(request_id, "0"), attempt_id(request_id, "g"))
         with self._database.read() as connection:
-            # PostgreSQL would fail at a NUL.
-            for which in (receipts.c.id == request_id, attempts) if "\0" not in request_id else ():
+            for which in (receipts.c.id == request_id, attempts):
                 # The scope is no condition, or a database might search all of its receipts.
                 query = select(receipts, scope.of(receipts).label("seen")).where(which)
                 for row in connection.execute(query.order_by(receipts.c.id.desc()).limit(1)):
@@ -183,7 +176,7 @@ class Ledger:
         query = select(receipts).where(scope.of(receipts), within).order_by(*_NEWEST_FIRST)
         query = query.limit(bindparam("most"))
         if failed is not None:
-            query = query.where(_FAILED if failed else ~_FAILED)
+            query = query.where(FAILED if failed else ~FAILED)
         if before is not None:
             last = self.receipt(replace(scope, asked=()), before)
             end = min(end, last.created_at + timedelta.resolution)

@@ -20,7 +20,7 @@ from luminal_billing.periods import (
     steps,
     tiles,
 )
-from luminal_billing.scope import Scope
+from luminal_billing.scope import FAILED, Scope
 from luminal_infra.database import Database
 from luminal_infra.errors import BadRequestError
 from luminal_infra.schema.ledger import receipts, summaries
@@ -30,11 +30,10 @@ _PACE = timedelta(days=7)
 _AXES: dict[Axis, str] = {"model": "model", "key": "key_id", "device": "device"}
 _TOTALS = tuple(Totals.model_fields)
 _TRAFFIC = (*_TOTALS, "cold_starts")
-_FAILED = receipts.c.status == "failed"
 _OF_SUMMARIES = [func.sum(summaries.c[name]) for name in _TOTALS]
 _OF_RECEIPTS = (
-    func.count().filter(~_FAILED),
-    func.count().filter(_FAILED),
+    func.count().filter(~FAILED),
+    func.count().filter(FAILED),
     func.sum(receipts.c.execution_ns),
     func.sum(receipts.c.charge_nanousd),
 )

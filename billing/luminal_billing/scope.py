@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 from sqlalchemy import BindParameter, ColumnElement, Table, and_
 
 from luminal.client.billing import Span
-from luminal_infra.schema.ledger import summaries
+from luminal_infra.schema.ledger import receipts, summaries
 
+FAILED = receipts.c.status == "failed"
 _Later: TypeAlias = BindParameter[Any]
 
 

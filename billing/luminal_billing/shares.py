@@ -1,7 +1,7 @@
 """The arithmetic of a bill. It is all in integers: nanoseconds and nano-dollars."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,14 @@ class Spent:
     batch_size: int = 0
     batch_work: int = 0
     batch_execution_ns: int = 0
+    first_step_ns: int = 0
+
+    def then(self, later: "Spent") -> "Spent":
+        """Of a request that took a second stream after its first."""
+        both = Spent(*(getattr(self, x.name) + getattr(later, x.name) for x in fields(self)))
+        both.batch_size = max(self.batch_size, later.batch_size)
+        both.first_step_ns = self.first_step_ns
+        return both
 
 
 def share_step(execution_ns: int, requests: Sequence[tuple[Spent, int, int]]) -> None:
@@ -55,6 +63,7 @@ def share_step(execution_ns: int, requests: Sequence[tuple[Spent, int, int]]) ->
         spent.execution_ns += share - waived
         spent.waived_ns += waived
         spent.work += work - redone
+        spent.first_step_ns += 0 if spent.steps else share
         spent.steps += 1
         spent.batch_size = max(spent.batch_size, len(requests))
         spent.batch_work += total

@@ -13,7 +13,6 @@ from sqlalchemy import select
 
 from luminal_billing import summaries as summing
 from luminal_billing.invoices import Invoices
-from luminal_billing.ledger import Ledger
 from luminal_billing.periods import floor, month_name
 from luminal_billing.prices import FIRST_PRICES, PriceList
 from luminal_billing.receipts import Ticket
@@ -23,6 +22,7 @@ from luminal_infra.database import Database
 from luminal_infra.schema import now
 from luminal_infra.schema.ledger import receipts, summaries
 from luminal_infra.settings import Settings
+from tests.billing.books import commit
 
 DAYS = 364
 ORGS = {
@@ -50,7 +50,7 @@ def fill(home, count):
                 PriceList(week).set(price.device, price.nanousd_per_second)
             callers = _callers(Accounts(week), prices[: len(DEVICES)])
             for day in range(7):
-                Ledger(week).append(_day(day, -(-count // DAYS), callers))
+                commit(week, _day(day, -(-count // DAYS), callers))
         database.close()  # The copying needs the file to itself.
         _copy(home)
         _sum_months(database)

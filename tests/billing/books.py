@@ -20,6 +20,11 @@ ORG, OTHER = 1, 2
 CENT = 10**7
 
 
+def commit(database, entries):
+    with database.write(serial=False) as connection:
+        Ledger(database).append(connection, entries)
+
+
 class Books:
     """On the cpu a nanosecond costs a nano-dollar."""
 
@@ -46,7 +51,7 @@ class Books:
         return Ticket(f"r{next(self._numbers)}", key_id, at, model, 1, "x", self.prices[price])
 
     def append(self, *receipts, org=ORG):
-        self.ledger.append([(org, receipt) for receipt in receipts])
+        commit(self.database, [(org, receipt) for receipt in receipts])
 
     def charge(self, nanousd, at=MARCH, model="a", **options):
         (receipt,) = self.batch(nanousd, [1], at, model, **options)

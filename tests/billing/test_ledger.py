@@ -9,7 +9,7 @@ from luminal_billing.periods import month_of
 from luminal_billing.scope import Scope
 from luminal_billing.shares import Spent
 from luminal_infra.errors import NotFoundError
-from tests.billing.books import APRIL, DAY, HOUR, JUNE, MARCH, MAY, ORG, OTHER
+from tests.billing.books import APRIL, DAY, HOUR, JUNE, MARCH, MAY, ORG, OTHER, commit
 
 
 def named(receipt, name):
@@ -25,9 +25,9 @@ def test_the_first_receipt_with_an_id_stands_and_is_alone_reported_as_new(books)
     first, second, third, fresh = books.batch(1111, [1, 10, 100, 1000])
     twice = [(ORG, first), (ORG, named(second, first.id))]
     with books.database.write() as connection:
-        assert books.ledger.append_within(connection, twice) == [(ORG, first)]
+        assert books.ledger.append(connection, twice) == [(ORG, first)]
         again = [(ORG, named(third, first.id)), (ORG, fresh)]
-        assert books.ledger.append_within(connection, again) == [(ORG, fresh)]
+        assert books.ledger.append(connection, again) == [(ORG, fresh)]
     assert books.ledger.receipt(Scope(ORG), first.id).charge_nanousd == 1
     assert books.reports.usage(Scope(ORG), MARCH, APRIL)[0].charge_nanousd == 1001
     assert (books.ledger.has(first.id), books.ledger.has(second.id)) == (True, False)
@@ -91,7 +91,7 @@ def test_gateways_that_append_and_close_at_once_lose_nothing(books):
 
     def append(share, order):
         for number, pair in enumerate(share):
-            books.ledger.append(pair[::order])
+            commit(books.database, pair[::order])
             if number == 20:
                 books.invoices.close_due(APRIL + HOUR)
 
