@@ -1,4 +1,4 @@
-"""The routes behind the dashboard, on a real platform whose ledger holds a year of receipts."""
+"""The dashboard and its routes, on a real platform whose ledger holds a year of receipts."""
 
 import statistics
 import tempfile
@@ -9,9 +9,20 @@ from pathlib import Path
 from luminal_infra.schema import now
 from tests.benchmarks.history import fill
 from tests.benchmarks.table import heading, row, timed
+from tests.dashboard.browsers import Tab, chromium
 from tests.platforms import Platform
 
 REPEATS = 9
+_TIME_A_VISIT = """(hash) => new Promise((done) => {
+    const [main, start] = [document.querySelector("main"), performance.now()];
+    const finish = () => done(performance.now() - start);
+    new MutationObserver((_, observer) => {
+        if (main.ariaBusy !== "false") return;
+        observer.disconnect();
+        requestAnimationFrame(() => setTimeout(finish));
+    }).observe(main, { attributeFilter: ["aria-busy"] });
+    location.hash = hash;
+})"""
 
 
 def run(receipts=10_000_000):
@@ -21,6 +32,8 @@ def run(receipts=10_000_000):
         with Platform(Path(folder)).running() as platform:
             with platform.http(key) as http:
                 time_routes(http)
+            with platform.client(key) as client, chromium() as browser:
+                time_pages(Tab(browser).enter(client), client.invoices()[6].month)
             with timed("Auditing a month"):
                 found = platform.json(
                     "billing", "audit", "--month", f"{now() - timedelta(99):%Y-%m}"
@@ -36,6 +49,29 @@ def time_routes(http):
             start = time.perf_counter()
             http.get(path).raise_for_status()
             times.append((time.perf_counter() - start) * 1000)
+        row(title, times[0], statistics.median(times), max(times))
+
+
+def time_pages(tab, month):
+    """From following a link until the page is painted with its figures."""
+    pages = {
+        "Overview": "",
+        "Overview, last month by key": "?period=previous&by=key",
+        "Traffic": "traffic",
+        "Traffic, 24 hours": "traffic?period=day",
+        "Receipts": "receipts",
+        "Receipts that failed": "receipts?failed=true",
+        "Billing": "billing",
+        "An invoice": f"billing/{month}",
+        "API keys": "keys",
+    }
+    heading("Page, in Chromium", "First, ms", "Median, ms", "Slowest, ms")
+    for title, path in pages.items():
+        times = [
+            tab.visit("playground").page.evaluate(_TIME_A_VISIT, f"#/{path}")
+            for _ in range(REPEATS)
+        ]
+        assert not tab.page.get_by_role("alert").count() and not tab.errors
         row(title, times[0], statistics.median(times), max(times))
 
 
