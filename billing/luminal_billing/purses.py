@@ -33,7 +33,11 @@ class Hold:
 
     reserved: int = 0
     needed: int = 0
-    """As far as is known. What it has reserved beyond that is its margin."""
+    """As far as is known."""
+
+    @property
+    def margin(self) -> int:
+        return max(self.reserved - self.needed, 0)
 
 
 class Purse:
@@ -69,12 +73,19 @@ class Purse:
         self._reserved += amount
         return amount
 
+    def give_back(self, hold: Hold, amount: int) -> None:
+        hold.reserved -= amount
+        self._reserved -= amount
+
+    def within_reach_of(self, hold: Hold) -> int:
+        return hold.reserved + sum(other.margin for other in self.holds if other is not hold)
+
     def give_margins_to(self, hold: Hold) -> None:
         """What one request needs counts for more than what the others may come to need."""
         for other in self.holds:
             if (lacking := hold.needed - hold.reserved) <= 0:
                 return
-            moved = min(lacking, max(other.reserved - other.needed, 0))
+            moved = min(lacking, other.margin)
             other.reserved -= moved
             hold.reserved += moved
 

@@ -55,19 +55,18 @@ class Reservation:
 
     async def cover(self, used_ns: int, ahead_ns: int = 0) -> bool:
         """Whether the time used so far could be reserved. If there is room, so is some ahead."""
-        hold = self._hold
-        hold.needed = max(hold.needed, self._price(used_ns))
-        if (lacking := self._price(used_ns + ahead_ns) - hold.reserved) > 0:
-            taken = await self._purse.take(0, lacking)
-            hold.reserved += taken
-            self._purse.give_margins_to(hold)
-        return hold.reserved >= self._price(used_ns)
+        await self._take_up_to(used_ns + ahead_ns)
+        return self._claim(used_ns)
 
     async def require(self, execution_ns: int) -> None:
-        """Before the caller gets what took so long to make."""
-        await self.cover(execution_ns)
-        if 100 * self._hold.reserved < _LEAST_PAID_PERCENT * self._price(execution_ns):
+        """Before the caller gets what took so long to make. A refusal leaves others their room."""
+        purse, hold = self._purse, self._hold
+        taken = await self._take_up_to(execution_ns)
+        least = _LEAST_PAID_PERCENT * self._price(execution_ns)
+        if 100 * hold.reserved < least and 100 * purse.within_reach_of(hold) < least:
+            purse.give_back(hold, taken)
             raise self.refusal(execution_ns)
+        self._claim(execution_ns)
 
     def refusal(self, execution_ns: int) -> CapReachedError:
         """Of several caps that are short, it names the one that stays so longest."""
@@ -97,6 +96,20 @@ class Reservation:
 
     def release(self, charged: int) -> None:
         self._purse.release(self._hold, charged)
+
+    async def _take_up_to(self, execution_ns: int) -> int:
+        """Of the room that nobody has reserved. Returns how much that added."""
+        if (lacking := self._price(execution_ns) - self._hold.reserved) <= 0:
+            return 0
+        taken = await self._purse.take(0, lacking)
+        self._hold.reserved += taken
+        return taken
+
+    def _claim(self, used_ns: int) -> bool:
+        hold, price = self._hold, self._price(used_ns)
+        hold.needed = max(hold.needed, price)
+        self._purse.give_margins_to(hold)
+        return hold.reserved >= price
 
     def _price(self, execution_ns: int) -> int:
         return charge(execution_ns, self._rate)

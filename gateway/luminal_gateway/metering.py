@@ -48,15 +48,15 @@ async def metered(request: Request, model: Model, body: bytes) -> AsyncIterator[
     )
     answer_id, paid = ticket.id, False
     if key := request.headers.get("Idempotency-Key"):
-        # The graph counts, or what a small model was paid for would buy a large one's answer.
-        same = fingerprint(caller, key, f"{request.scope['path']} {version.graph.id}", body)
+        # The model counts, or what a small model was paid for would buy a large one's answer.
+        target = f"{request.scope['path']} {version.graph.id} {version.context}"
+        same = fingerprint(caller, key, target, body)
         answer_id = await asyncio.to_thread(services.ledger.repeatable_id, same, ticket.created_at)
         paid = caller.capped and await asyncio.to_thread(services.ledger.has, answer_id)
     patience = patience_of(request, services.settings.queue_timeout_seconds)
-    with _Till(request, ticket) as till:
-        # The repeat of what is paid for is free, so it runs even when a cap is reached.
-        reservation = None if paid else till.reservation
-        meter = Meter(services, request, model, answer_id, patience, reservation)
+    # The repeat of what is paid for is free, so it runs even when a cap is reached.
+    with _Till(request, ticket, capped=caller.capped and not paid) as till:
+        meter = Meter(services, request, model, answer_id, patience, till.reservation)
         try:
             yield meter
         except Exception as error:
@@ -105,14 +105,14 @@ def _unfinished(ticket: Ticket, spent: Spent | None, error: Exception) -> Receip
 class _Till:
     """Where one request pays. Its reservation lasts until its charge is committed."""
 
-    def __init__(self, request: Request, ticket: Ticket) -> None:
+    def __init__(self, request: Request, ticket: Ticket, *, capped: bool) -> None:
         self._services: Services = request.app.state.services
         caller: Caller = request.state.caller
         self._caller = caller
         self._attempt = request.scope["state"].get("attempt")
         self._charged = 0
         purses = self._services.purses
-        self.reservation = Reservation(purses, caller.org_id, ticket) if caller.capped else None
+        self.reservation = Reservation(purses, caller.org_id, ticket) if capped else None
 
     def __enter__(self) -> Self:
         return self

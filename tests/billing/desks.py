@@ -51,6 +51,7 @@ class Call:
     reads_after: float = 0
     repeat: str | None = None
     graph: str = "first"
+    context: int | None = None
     name: str = field(default_factory=lambda: secrets.token_hex(8))
     """Its receipt has this as its artifact."""
 
@@ -158,7 +159,10 @@ def model_for(call):
     return SimpleNamespace(
         call=call,
         version=SimpleNamespace(
-            name="chat" if call.steps else "tensor", number=1, graph=SimpleNamespace(id=call.graph)
+            name="chat" if call.steps else "tensor",
+            number=1,
+            graph=SimpleNamespace(id=call.graph),
+            context=call.context,
         ),
         build=SimpleNamespace(device="cpu", timing=_TOKENS if call.steps else _ROWS),
         runnable=SimpleNamespace(artifact=call.name),

@@ -157,13 +157,32 @@ async def test_a_paid_repeat_passes_a_reached_cap_and_uses_up_nothing(shop):
 
 
 @in_virtual_time
-async def test_a_repeat_is_free_even_if_it_is_cut_short_but_not_from_another_graph(shop):
+async def test_a_repeat_is_free_even_if_it_is_cut_short_but_not_from_another_model(shop):
     await shop.open()
     await shop.call(steps=4, repeat="a")
     assert (await shop.call(steps=4, repeat="a", hangs_up_after=0.03)).status == 499
     assert shop.spent() == 4000
     await shop.call(steps=4, repeat="a", graph="second")
-    assert shop.spent() == 8000
+    await shop.call(steps=4, repeat="a", context=4096)
+    assert shop.spent() == 12_000
+
+
+@in_virtual_time
+async def test_a_request_that_will_pay_nothing_takes_nothing_from_streams(shop):
+    await shop.open(600_000)
+    await shop.call(ns=500 * MS, repeat="paid")
+    writer = shop.desks[0].services.ledger_writer
+
+    async def slowly(entry, write=writer.write):
+        await asyncio.sleep(0.1)
+        return await write(entry)
+
+    writer.write = slowly
+    streams = [shop.call(steps=20) for _ in range(3)]
+    await asyncio.sleep(0.1)
+    large = [await shop.call(ns=500 * MS, repeat=name) for name in (None, "paid")]
+    assert [call.status for call in large] == [402, 200]
+    assert [call.status for call in await asyncio.gather(*streams)] == [200] * 3
 
 
 @in_virtual_time

@@ -1,6 +1,8 @@
 """Real callers against a cap."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import openai
 import pytest
@@ -10,6 +12,16 @@ from luminal.client.steps import ApiError
 from luminal.money import billionths
 
 TEXTS = ["A cap holds, however many callers come at once."]
+
+
+def recount(platform, key_id):
+    """The answered requests and their price, from the tables alone."""
+    query = """SELECT execution_ns, prices.nanousd_per_second, waived_nanousd
+        FROM receipts JOIN prices ON prices.version = price_version
+        WHERE key_id = ? AND status != 'failed'"""
+    with closing(sqlite3.connect(platform.home / "luminal.db")) as database:
+        rows = database.execute(query, [key_id]).fetchall()
+    return len(rows), sum(-(-ns * rate // 10**9) - waived for ns, rate, waived in rows)
 
 
 def test_32_callers_spend_most_of_a_cap_and_never_more(platform, client, minilm):
@@ -38,6 +50,8 @@ def test_32_callers_spend_most_of_a_cap_and_never_more(platform, client, minilm)
     assert 0.9 * limit <= usage.charge_nanousd <= limit
     (cap,) = platform.json("caps", LUMINAL_API_KEY=key["key"])
     assert cap["spent_nanousd"] == usage.charge_nanousd
+    assert recount(platform, key["id"]) == (usage.requests, usage.charge_nanousd)
+    platform.json("billing", "audit")
     platform.json("caps", "remove", "--key", key["id"])
     with platform.client(key["key"]) as freed:
         assert len(freed.embed("minilm", TEXTS * 100)) == 100
