@@ -172,7 +172,7 @@ class Accounts:
     def revoke_key(self, caller: Caller, key_id: str) -> Key:
         this = api_keys.c.id == key_id
         with self.database.write() as connection:
-            key = connection.execute(_keys().where(this)).first() if key_id.isprintable() else None
+            key = connection.execute(_keys().where(this)).first()
             if key is None or not (key.org_id == caller.org_id or caller.has("operator")):
                 raise NotFoundError(f"No key {key_id!r}; `luminal keys` lists their ids.")
             caller.require(key.role)

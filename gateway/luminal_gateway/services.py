@@ -14,7 +14,7 @@ from luminal_billing.invoices import Invoices
 from luminal_billing.leases import Leases
 from luminal_billing.ledger import Ledger
 from luminal_billing.prices import PriceList
-from luminal_billing.purses import Purses
+from luminal_billing.purses import FRESH_SECONDS, Purses
 from luminal_billing.reports import Reports
 from luminal_billing.writer import LedgerWriter
 from luminal_gateway.accounts import Accounts, Caller
@@ -87,6 +87,11 @@ class Services:
         """After a change to a key or its caps. Other gateways notice it within seconds."""
         self.caller_with.forget()
         self.session_with.forget()
+
+    async def until_all_have_forgotten(self) -> None:
+        """After a change that must bind the requests of every gateway."""
+        if self.membership.count > 1:
+            await asyncio.sleep(FRESH_SECONDS)
 
     async def model(self, caller: Caller, reference: str, request: Request) -> Model:
         """A model to run."""

@@ -126,3 +126,12 @@ def test_the_audit_command_names_a_mismatch_and_exits_1(books, luminal):
     tamper(books.database, "UPDATE receipts SET charge_nanousd = 101")
     status, printed, _ = luminal("billing audit")
     assert status == 1 and f"acme: receipt {receipt.id}: charge_nanousd is 101" in printed
+
+
+def test_the_operator_may_name_an_organisation_in_the_query_or_in_the_body(gateway, http):
+    operator = gateway.http(gateway.key("default", "operator").key)
+    gift = {"reason": "Welcome", "nanousd": CENT}
+    operator.post("/api/credits?org=acme", json=gift | {"id": "a"}).raise_for_status()
+    operator.post("/api/credits", json=gift | {"id": "b", "org": "acme"}).raise_for_status()
+    assert [entry["id"] for entry in http.get("/api/adjustments").json()] == ["a", "b"]
+    assert operator.post("/api/keys?org=acme", json={}).json()["org"] == "acme"

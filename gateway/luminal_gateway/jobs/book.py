@@ -167,7 +167,7 @@ class JobBook:
     def _row(self, caller: Caller, job_id: str) -> RowMapping:
         query = select(jobs).where(self._visible(caller), jobs.c.id == job_id)
         with self.database.read() as connection:
-            row = connection.execute(query).mappings().first() if job_id.isprintable() else None
+            row = connection.execute(query).mappings().first()
         if row is None:
             raise NotFoundError(f"No job {job_id!r}, or it has expired; `luminal jobs` lists them.")
         return row

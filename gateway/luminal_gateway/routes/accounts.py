@@ -40,7 +40,9 @@ def list_keys(services: TheServices, caller: TheCaller, org: str | None = None) 
 
 
 @router.post("/keys")
-def create_key(wanted: NewKey, services: TheServices, caller: TheCaller) -> IssuedKey:
+def create_key(
+    wanted: NewKey, services: TheServices, caller: TheCaller, org: str | None = None
+) -> IssuedKey:
     """No key can make one that is stronger than itself, or outlives it."""
     role = wanted.role or ("deploy" if wanted.model is None else "inference")
     caller.require("admin")
@@ -49,7 +51,7 @@ def create_key(wanted: NewKey, services: TheServices, caller: TheCaller) -> Issu
         check_name(wanted.model)
         if role != "inference":
             raise BadRequestError("A key for one model can only call it; leave out the role.")
-    org_id = services.org_id(caller, wanted.org)
+    org_id = services.org_id(caller, wanted.org or org)
     rate = wanted.rate if caller.has("operator") else _rate_within(wanted.rate, caller, services)
     return services.accounts.create_key(
         org_id,

@@ -106,6 +106,7 @@ async def set_price(wanted: NewPrice, services: TheServices, caller: TheCaller) 
     check_offered([device], cluster.offers, cluster.warnings)
     price = await asyncio.to_thread(services.prices.set, device, wanted.nanousd_per_second)
     services.price_of.forget()
+    await services.until_all_have_forgotten()
     return price
 
 

@@ -6,7 +6,6 @@ from fastapi import APIRouter
 
 from luminal.client.caps import Cap, NewCap
 from luminal_billing.caps import Author
-from luminal_billing.purses import FRESH_SECONDS
 from luminal_gateway.services import TheCaller, TheServices
 from luminal_infra.schema import now
 
@@ -30,6 +29,5 @@ async def set_cap(
     await asyncio.to_thread(services.caps.change, author, org_id, wanted)
     services.forget_callers()
     await services.purses.reconsider(org_id)
-    if services.membership.count > 1:
-        await asyncio.sleep(FRESH_SECONDS)  # By then the others have forgotten too.
+    await services.until_all_have_forgotten()
     return await asyncio.to_thread(list_caps, services, caller, org)

@@ -65,15 +65,19 @@ def list_adjustments(
 
 
 @router.post("/credits")
-def add_credit(wanted: NewCredit, services: TheServices, caller: TheCaller) -> Adjustment:
+def add_credit(
+    wanted: NewCredit, services: TheServices, caller: TheCaller, org: str | None = None
+) -> Adjustment:
     caller.require("operator")
-    return services.adjustments.credit(services.org_id(caller, wanted.org), wanted, now())
+    return services.adjustments.credit(services.org_id(caller, wanted.org or org), wanted, now())
 
 
 @router.post("/corrections")
-def add_correction(wanted: NewCorrection, services: TheServices, caller: TheCaller) -> Adjustment:
+def add_correction(
+    wanted: NewCorrection, services: TheServices, caller: TheCaller, org: str | None = None
+) -> Adjustment:
     caller.require("operator")
-    return services.adjustments.correct(services.org_id(caller, wanted.org), wanted, now())
+    return services.adjustments.correct(services.org_id(caller, wanted.org or org), wanted, now())
 
 
 @router.get("/billing/audit")
