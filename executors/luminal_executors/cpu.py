@@ -137,6 +137,10 @@ class CpuModel:
             raise BadInputError.of_index(call.bad_index, call.index_limit)
         return Run(dict(zip(self._signature.outputs, outputs, strict=True)), call.execution_ns)
 
+    def states(self) -> list[Array]:
+        with self._device._turn:
+            return [state.copy() for state in self._states]
+
     def close(self) -> None:
         with self._device._turn:
             self._unload()
@@ -144,7 +148,9 @@ class CpuModel:
 
     def _initial(self, bytes: int, offset: int | None = None) -> Array:
         """A state that is not in the file is zeros, which take memory only once they change."""
-        return _huge_pages(bytes) if offset is None else self._weights[offset:][:bytes].copy()
+        return (
+            _huge_pages(bytes)[:bytes] if offset is None else self._weights[offset:][:bytes].copy()
+        )
 
     def _allocate(
         self, call: _Call, shapes: tuple[tuple[int, ...], ...]

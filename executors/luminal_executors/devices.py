@@ -46,6 +46,9 @@ class Model(Protocol):
         plans, and each kernel adds its time to its place in the int64 array `kernel_ns`.
         """
 
+    def states(self) -> list[Array]:
+        """A copy of the bytes of each state."""
+
     def close(self) -> None:
         """Give back the code, the weights and the state."""
 

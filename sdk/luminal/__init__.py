@@ -19,7 +19,8 @@ from luminal.errors import (
 )
 
 if TYPE_CHECKING:
-    from luminal import nn
+    from luminal import nn, optim
+    from luminal.autograd import grad
     from luminal.client import AsyncClient, Client
     from luminal.compiled import compile
     from luminal.graph import Graph
@@ -55,11 +56,13 @@ __all__ = [
     "einsum",
     "from_onnx",
     "from_torch",
+    "grad",
     "load",
     "matmul",
     "maximum",
     "minimum",
     "nn",
+    "optim",
     "searchsorted",
     "stack",
     "where",
@@ -77,6 +80,7 @@ _HOMES = {
     "einsum": "tensor.contraction",
     "from_onnx": "importers.onnx",
     "from_torch": "importers.pytorch",
+    "grad": "autograd",
     "load": "sources",
     "matmul": "tensor.contraction",
     "maximum": "tensor.arithmetic",
@@ -94,8 +98,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # Otherwise a type checker would accept any name.
 
     def __getattr__(name: str) -> object:
-        if name == "nn":
-            return import_module("luminal.nn")
+        if name in ("nn", "optim"):
+            return import_module(f"luminal.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'luminal' has no attribute {name!r}")
         return getattr(import_module(f"luminal.{_HOMES[name]}"), name)

@@ -45,6 +45,15 @@ class CompiledModel:
         except server.executors.ExecutorError as error:
             raise DeviceError(str(error)) from error
 
+    def state_dict(self) -> dict[str, Array]:
+        """A copy of each state, as the last call left it."""
+        with server.device_errors():
+            pairs = zip(self._program.states.items(), self._model.states(), strict=True)
+        return {
+            name: data.view(state.initial.dtype).reshape(state.initial.shape)
+            for (name, state), data in pairs
+        }
+
     def _array(self, name: str, value: Any) -> Array:
         """Lists and numbers take the input's dtype, if it can hold them. Arrays must have it."""
         node = self._program.inputs.get(name)

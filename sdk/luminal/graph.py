@@ -14,11 +14,11 @@ from typing import Any
 from luminal import lmg
 from luminal.bundle import MAIN, Bundle
 from luminal.errors import GraphError, InputError, ShapeError
-from luminal.ir import dims, paging
+from luminal.ir import dims, marks, paging
 from luminal.ir import primitives as p
 from luminal.ir.dims import Dim, Expr
 from luminal.ir.dtypes import Array, DType
-from luminal.ir.node import Node, toposort
+from luminal.ir.node import Node
 from luminal.ir.ops import Op
 from luminal.ir.packing import Packing
 from luminal.ir.program import Program, State
@@ -209,15 +209,14 @@ class Graph:
         self._results = {node: outputs[name] for name, node in self._outputs.items()}
 
     def _program(self, fixed: Mapping[Node, Node]) -> Program:
-        roots = [*self._outputs.values(), *(state.update for state in self._states.values())]
-        new = dict(fixed)
-        for node in toposort(roots) if fixed else ():
-            if any(source in new for source in node.sources):
-                new[node] = p.with_sources(node, [new.get(s, s) for s in node.sources])
+        roots = marks.erased([*self._outputs.values(), *(s.update for s in self._states.values())])
+        if fixed:
+            roots = p.rewritten(roots, lambda old, node: fixed.get(old, node))
+        updates = zip(self._states.items(), roots[len(self._outputs) :], strict=True)
         return Program(
             {name: node for name, node in self._inputs.items() if node not in fixed},
-            {name: new.get(node, node) for name, node in self._outputs.items()},
-            {k: replace(s, update=new.get(s.update, s.update)) for k, s in self._states.items()},
+            dict(zip(self._outputs, roots, strict=False)),
+            {name: replace(state, update=update) for (name, state), update in updates},
             self._packing,
             dict(self._requirements),
             self._paging,

@@ -94,8 +94,8 @@ def same(expression, *, reference=None, dynamic=None, layer=None, **values):
     ours = {"lib": lm, "nn": lm.nn, "F": lm.nn.functional, **values}
     if layer is not None:
         theirs["layer"], ours["layer"] = eval(layer, theirs).eval(), eval(layer, ours)
-        _share_weights(theirs["layer"], ours["layer"])
-    expected = [from_torch(tensor) for tensor in _leaves(eval(reference or expression, theirs))]
+        share_weights(theirs["layer"], ours["layer"])
+    expected = [from_torch(tensor) for tensor in leaves(eval(reference or expression, theirs))]
     if dynamic is None:
         dynamic = {name: range(array.ndim) for name, array in arrays.items()}
     shown = values | {name: f"{a.dtype}{list(a.shape)}" for name, a in arrays.items()}
@@ -105,14 +105,14 @@ def same(expression, *, reference=None, dynamic=None, layer=None, **values):
             free = axes.get(name, ())
             shape = [f"n{n}" if i in free and n > 1 else n for i, n in enumerate(array.shape)]
             ours[name] = graph.input(name, shape, array.dtype)
-        for number, tensor in enumerate(_leaves(eval(expression, ours))):
+        for number, tensor in enumerate(leaves(eval(expression, ours))):
             tensor.retrieve(str(number))
         context = f"{layer or ''} {expression} with {shown}, dynamic {axes}"
         for actual, wanted in zip(run(graph, arrays).values(), expected, strict=True):
             assert_close(actual, wanted, context)
 
 
-def _share_weights(theirs, ours):
+def share_weights(theirs, ours):
     generator = torch.Generator().manual_seed(0)
     for name, weight in theirs.state_dict().items():
         if weight.is_floating_point():
@@ -121,7 +121,7 @@ def _share_weights(theirs, ours):
         ours.load_state_dict(theirs.state_dict())
 
 
-def _leaves(value):
+def leaves(value):
     if isinstance(value, tuple | list):
-        return [leaf for item in value for leaf in _leaves(item)]
+        return [leaf for item in value for leaf in leaves(item)]
     return [] if value is None else [value]

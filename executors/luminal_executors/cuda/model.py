@@ -119,6 +119,16 @@ class CudaModel:
             if state["offset"] is not None:
                 device.upload(span, self._folder / manifest["weights"], state["offset"])
 
+    def states(self) -> list[Array]:
+        driver = self._device.driver
+        with self._device.turn():
+            self._open()
+            copies = [driver.pin(max(span.nbytes, 1))[: span.nbytes] for span in self._states]
+            for copy, span in zip(copies, self._states, strict=True):
+                driver.download(copy, span)
+            driver.synchronize()
+        return [copy.copy() for copy in copies]
+
     def close(self) -> None:
         memory = self._device.memory
         with self._device.lock:  # Not a turn, which a lost device would refuse.

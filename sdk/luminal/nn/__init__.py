@@ -1,4 +1,4 @@
-"""Layers for inference, named and shaped as in `torch.nn`."""
+"""Layers, named and shaped as in `torch.nn`."""
 
 from luminal.nn import functional
 from luminal.nn.activations import PReLU, identity
@@ -13,7 +13,7 @@ from luminal.nn.convolution import (
     ConvTranspose3d,
 )
 from luminal.nn.linear import Embedding, Linear
-from luminal.nn.module import Module, ModuleList, Parameter, Sequential, as_layer
+from luminal.nn.module import Buffer, Module, ModuleList, Parameter, Sequential, as_layer
 from luminal.nn.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from luminal.nn.padding import padding_layers
 from luminal.nn.paged import PagedStep
@@ -26,6 +26,7 @@ __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "Buffer",
     "Conv1d",
     "Conv2d",
     "Conv3d",

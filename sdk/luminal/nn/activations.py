@@ -3,8 +3,10 @@
 import math
 
 from luminal.errors import GraphError, ShapeError, UnsupportedError
+from luminal.ir.marks import Mark
+from luminal.ir.ops import Op
 from luminal.nn.module import Module, Parameter
-from luminal.tensor.arithmetic import where
+from luminal.tensor.arithmetic import extreme, where
 from luminal.tensor.promotion import widened
 from luminal.tensor.tensor import Tensor
 
@@ -14,18 +16,18 @@ def identity(x: Tensor) -> Tensor:
 
 
 def dropout(x: Tensor, p: float = 0.5, training: bool = False) -> Tensor:
-    """Graphs are for inference, where dropout does nothing."""
+    """As in inference, where dropout does nothing."""
     if training and p:
         raise UnsupportedError("Dropout is random in training, and graphs are not; leave it off.")
     return x
 
 
 def relu6(x: Tensor) -> Tensor:
-    return x.clamp(0, 6)
+    return hardtanh(x, 0, 6)
 
 
 def hardtanh(x: Tensor, min_val: float = -1, max_val: float = 1) -> Tensor:
-    return x.clamp(min_val, max_val)
+    return extreme(Op.MIN, extreme(Op.MAX, x, min_val, Mark.LAST), max_val, Mark.LAST)
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:

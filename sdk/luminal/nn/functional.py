@@ -7,6 +7,7 @@ from luminal.nn import (
     attention,
     bags,
     convolution,
+    losses,
     norms,
     padding,
     patches,
@@ -54,6 +55,12 @@ instance_norm = norms.instance_norm
 layer_norm = norms.layer_norm
 normalize = norms.normalize
 rms_norm = norms.rms_norm
+
+binary_cross_entropy_with_logits = losses.binary_cross_entropy_with_logits
+cross_entropy = losses.cross_entropy
+l1_loss = losses.l1_loss
+mse_loss = losses.mse_loss
+nll_loss = losses.nll_loss
 
 pad = padding.pad
 fold = patches.fold

@@ -47,12 +47,17 @@ class Linear(Module):
 
 
 class Embedding(Module):
-    """The rows keep the dtype in which the table is stored. Only training reads `padding_idx`."""
+    """The rows keep the dtype in which the table is stored. That of `padding_idx` is detached."""
 
     def __init__(
         self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None
     ) -> None:
         self.weight = Parameter(num_embeddings, embedding_dim, spread=1.0)
+        self.padding_idx = padding_idx
 
     def forward(self, ids: Tensor) -> Tensor:
-        return embedding(ids, ids.wrap(self.weight.node))
+        rows = embedding(ids, ids.wrap(self.weight.node))
+        if self.padding_idx is None:
+            return rows
+        padding = ids.long() == self.padding_idx % self.weight.shape[0]
+        return rows.detach().where(padding.unsqueeze(-1), rows)

@@ -12,6 +12,7 @@ from luminal.errors import GraphError, ShapeError
 from luminal.ir import primitives as p
 from luminal.ir.dtypes import Array
 from luminal.ir.node import Node
+from luminal.ir.ops import Op
 from luminal.nn.quantized import Quantized
 from luminal.tensor.promotion import as_array
 from luminal.tensor.tensor import Tensor
@@ -32,9 +33,16 @@ class Parameter:
     @property
     def node(self) -> Node:
         if self._node is None:
-            drawn = np.random.default_rng().uniform(*self._range, self.shape)
-            self._node = p.constant(as_array(drawn, "float32"))
+            self.draw(np.random.default_rng())
+        assert self._node is not None
         return self._node
+
+    def draw(self, rng: np.random.Generator) -> None:
+        self._node = p.constant(as_array(rng.uniform(*self._range, self.shape), "float32"))
+
+    def bind(self, node: Node) -> None:
+        """Make the weight a value of one graph, such as a state."""
+        self._node = node
 
     def __deepcopy__(self, memo: object) -> Parameter:
         """Nodes never change, and must stay the objects that they are."""
@@ -47,6 +55,10 @@ class Parameter:
         """The weight in the graph of `x`, and in its dtype however the weight is stored."""
         weight = x.wrap(self.node)
         return weight.to(x.dtype) if x.dtype.is_float else weight
+
+
+class Buffer(Parameter):
+    """A weight that is measured rather than learnt, such as a running mean."""
 
 
 def optional(parameter: Parameter | None, x: Tensor) -> Tensor | None:
@@ -70,12 +82,29 @@ class Module:
             elif isinstance(member, Module):
                 yield from member.named_parameters(f"{prefix}{name}.")
 
-    def state_dict(self) -> dict[str, Array]:
-        return {name: parameter.node.arg.data for name, parameter in self.named_parameters()}
+    def reset_parameters(self, seed: int | None = None) -> None:
+        """Draw every weight anew. The same seed gives the same weights."""
+        rng = np.random.default_rng(seed)
+        for _, parameter in self.named_parameters():
+            parameter.draw(rng)
 
-    def load_state_dict(self, state: Mapping[str, object]) -> None:
-        """Replace every weight, or none. Tensors that were already built keep the old ones."""
+    def state_dict(self) -> dict[str, Array]:
+        nodes = {name: parameter.node for name, parameter in self.named_parameters()}
+        for name in (name for name, node in nodes.items() if node.op is not Op.CONSTANT):
+            raise GraphError(
+                f"Weight {name!r} is quantised or is a state, so it has no array of its own. "
+                "A compiled model's state_dict() gives its states."
+            )
+        return {name: node.arg.data for name, node in nodes.items()}
+
+    def load_state_dict(self, state: Mapping[str, object], strict: bool = True) -> None:
+        """Replace every weight, or none. Tensors that were already built keep the old ones.
+
+        Unless `strict`, it loads the names that both have, of which there must be one at least.
+        """
         parameters = dict(self.named_parameters())
+        if not strict and (common := {name: state[name] for name in parameters if name in state}):
+            state, parameters = common, {name: parameters[name] for name in common}
         # Batch norms count their training steps in their checkpoints.
         given = {name for name in state if not name.endswith("num_batches_tracked")}
         faults = {

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from luminal.errors import ShapeError
 from luminal.ir.dims import Dim
-from luminal.nn.module import Module, Parameter, optional
+from luminal.nn.module import Buffer, Module, Parameter, optional
 from luminal.tensor.promotion import widened
 from luminal.tensor.shapes import Axes, as_shape, axis_of
 from luminal.tensor.tensor import Tensor
@@ -165,8 +165,8 @@ class BatchNorm(Module):
         self.eps = eps
         self.weight = Parameter(num_features, fill=1) if affine else None
         self.bias = Parameter(num_features) if affine else None
-        self.running_mean = Parameter(num_features)
-        self.running_var = Parameter(num_features, fill=1)
+        self.running_mean = Buffer(num_features)
+        self.running_var = Buffer(num_features, fill=1)
 
     def forward(self, x: Tensor) -> Tensor:
         statistics = self.running_mean.like(x), self.running_var.like(x)

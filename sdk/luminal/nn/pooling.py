@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from luminal.ir import dims
 from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
+from luminal.ir.marks import Mark
 from luminal.nn.windows import Ints, Padding, Sides, check_rank, padded, per_axis, sides, windows
 from luminal.tensor.arithmetic import where
 from luminal.tensor.joining import positions
@@ -75,7 +76,7 @@ def max_pool(
     """An index counts through the pooled axes of `x` in row-major order."""
     layout = _layout(count, x, kernel_size, stride, padding, dilation, ceil_mode)
     patches = layout.windows(x, x.dtype.lowest, x.dtype.lowest)
-    greatest = patches.amax(layout.axes, keepdim=True)
+    greatest = patches.amax(layout.axes, keepdim=True, tie=Mark.FIRST)
     if not return_indices:
         return greatest.squeeze(layout.axes)
     plane, nowhere = x.shape[-count:], DType.INT64.finite_range[1]
@@ -115,8 +116,8 @@ def adaptive_avg_pool(count: int, x: Tensor, output_size: Dim | Sequence[Dim | N
 
 
 def adaptive_max_pool(count: int, x: Tensor, output_size: Dim | Sequence[Dim | None]) -> Tensor:
-    for axis, bins in _resized_axes(count, x, output_size):
-        x = _binned(x, axis, bins, x.dtype.lowest)[0].amax(axis + 1)
+    for axis, bins in reversed(_resized_axes(count, x, output_size)):
+        x = _binned(x, axis, bins, x.dtype.lowest)[0].amax(axis + 1, tie=Mark.FIRST)
     return x
 
 

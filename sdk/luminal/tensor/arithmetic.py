@@ -10,6 +10,7 @@ from luminal.errors import DTypeError, GraphError
 from luminal.ir import primitives as p
 from luminal.ir.dims import Expr
 from luminal.ir.dtypes import DType
+from luminal.ir.marks import Mark, marked
 from luminal.ir.node import Node
 from luminal.ir.ops import Op
 from luminal.tensor.promotion import Operand, float_type, is_tensor, result_type, wide_type
@@ -146,9 +147,23 @@ def minimum(a: Operand, b: Operand) -> Tensor:
     return apply(Op.MIN, a, b)
 
 
+def extreme(op: Op, a: Operand, b: Operand, tie: Mark) -> Tensor:
+    """The maximum or the minimum, with a mark of which it is if they are equal."""
+    result = apply(op, a, b)
+    return result.wrap(marked(result.node, tie))
+
+
+def clamp_min(x: Tensor, min: Operand) -> Tensor:
+    return extreme(Op.MAX, x, min, Mark.FIRST)
+
+
+def clamp_max(x: Tensor, max: Operand) -> Tensor:
+    return extreme(Op.MIN, x, max, Mark.FIRST)
+
+
 def clamp(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    x = x if min is None else maximum(x, min)
-    return x if max is None else minimum(x, max)
+    x = x if min is None else clamp_min(x, min)
+    return x if max is None else clamp_max(x, max)
 
 
 def fmax(a: Tensor, b: Tensor) -> Tensor:

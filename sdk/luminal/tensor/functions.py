@@ -152,7 +152,7 @@ def cosh(x: Tensor) -> Tensor:
 
 @widened
 def asinh(x: Tensor) -> Tensor:
-    size = absolute(x)
+    size = where(x < 0, -x, x)
     moderate = log1p(size + x * x / (1 + sqrt(1 + x * x)))
     result = where(size > _HUGE, log(size) + math.log(2), moderate)
     return where(x < 0, -result, result)
@@ -171,9 +171,12 @@ def atanh(x: Tensor) -> Tensor:
 def atan2(y: Operand, x: Operand) -> Tensor:
     dtype = float_type(result_type(y, x))
     y, x = promoted(wide_type(dtype), y, x)
-    rise, run = absolute(y), absolute(x)
+    rise, run = (where(signbit(side), -side, side) for side in (y, x))
+    steep = rise > run
+    slope = where(steep, run, rise) / where(steep, rise, run)
     # 0 / 0 and inf / inf have angles too.
-    angle = atan(where(rise == run, sign(rise), rise / run))
+    angle = atan(where((rise == run) & slope.isnan(), sign(rise), slope))
+    angle = where(steep, math.pi / 2 - angle, angle)
     angle = where(signbit(x), math.pi - angle, angle)
     return where(signbit(y), -angle, angle).to(dtype)
 

@@ -9,6 +9,7 @@ from luminal.ir import dims
 from luminal.ir import primitives as p
 from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
+from luminal.ir.marks import Mark
 from luminal.tensor.arithmetic import as_tensor, where
 from luminal.tensor.joining import positions
 from luminal.tensor.promotion import Operand, is_tensor, result_type
@@ -45,8 +46,9 @@ def greatest(x: Tensor, dim: int, keepdim: bool = False) -> Found: ...
 def greatest(x: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Tensor | Found:
     if is_tensor(dim):
         return x.maximum(dim)
-    values = x.amax(dim, keepdim)
-    return values if dim is None else Found(values, argmax(x, dim, keepdim))
+    if dim is None:
+        return x.amax(keepdim=keepdim)
+    return Found(x.amax(dim, keepdim, tie=Mark.FIRST), argmax(x, dim, keepdim))
 
 
 @overload
@@ -56,8 +58,9 @@ def least(x: Tensor, dim: int, keepdim: bool = False) -> Found: ...
 def least(x: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Tensor | Found:
     if is_tensor(dim):
         return x.minimum(dim)
-    values = x.amin(dim, keepdim)
-    return values if dim is None else Found(values, argmin(x, dim, keepdim))
+    if dim is None:
+        return x.amin(keepdim=keepdim)
+    return Found(x.amin(dim, keepdim, tie=Mark.FIRST), argmin(x, dim, keepdim))
 
 
 @overload
@@ -67,7 +70,8 @@ def median(x: Tensor, dim: int, keepdim: bool = False) -> Found: ...
 def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | Found:
     """The lower of the two middle elements, or the first NaN."""
     if dim is None:
-        return median(x.flatten(), 0).values
+        # With no index to name one of them, it is all the elements of that value alike.
+        return x.masked_fill(x > median(x.flatten(), 0).values, x.dtype.lowest).amax()
     middle = argsort(x, dim).narrow(dim, (x.size(dim) - 1) // 2, 1)
     index = where(x.isnan().any(dim, True), argmax(x.isnan(), dim, True), middle)
     found = x.gather(dim, index), index

@@ -10,6 +10,7 @@ from luminal.ir import dims
 from luminal.ir import primitives as p
 from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
+from luminal.ir.marks import Mark, marked
 from luminal.ir.ops import Op
 from luminal.tensor.promotion import DTypeLike, wide_type, widened
 from luminal.tensor.shapes import Axes, axes_of
@@ -18,9 +19,10 @@ if TYPE_CHECKING:
     from luminal.tensor.tensor import Tensor
 
 
-def reduce(op: Op, x: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
+def reduce(op: Op, x: Tensor, dim: Axes, keepdim: bool = False, tie: Mark | None = None) -> Tensor:
     axes = axes_of(x.shape, dim)
-    result = x.wrap(p.reduce(op, x.node, axes))
+    node = p.reduce(op, x.node, axes)
+    result = x.wrap(marked(node, tie) if tie and axes else node)
     if keepdim:
         return result.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
     return result
@@ -77,7 +79,7 @@ def std(
     *,
     correction: float = 1,
 ) -> Tensor:
-    return var(x, dim, unbiased, keepdim, correction=correction).sqrt()
+    return _root(var(x, dim, unbiased, keepdim, correction=correction), 2)
 
 
 @widened
@@ -87,18 +89,18 @@ def norm(x: Tensor, p: float = 2, dim: Axes = None, keepdim: bool = False) -> Te
         return total(x != 0, dim, keepdim, dtype=x.dtype)
     if math.isinf(p):
         return (amax if p > 0 else amin)(x.abs(), dim, keepdim)
-    return total((x if p == 2 else x.abs()) ** p, dim, keepdim) ** (1 / p)
+    return _root(total((x if p == 2 else x.abs()) ** p, dim, keepdim), p)
 
 
-def amax(x: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
+def amax(x: Tensor, dim: Axes = None, keepdim: bool = False, *, tie: Mark | None = None) -> Tensor:
     """A dynamic axis that turns out empty gives the dtype's lowest value."""
     if _count(x, dim) == 0:
         raise ShapeError(f"An empty axis of shape {list(x.shape)} has no extreme.")
-    return reduce(Op.MAX_REDUCE, x, dim, keepdim)
+    return reduce(Op.MAX_REDUCE, x, dim, keepdim, tie)
 
 
-def amin(x: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
-    return mirrored(amax(mirrored(x), dim, keepdim))
+def amin(x: Tensor, dim: Axes = None, keepdim: bool = False, *, tie: Mark | None = None) -> Tensor:
+    return mirrored(amax(mirrored(x), dim, keepdim, tie=tie))
 
 
 def mirrored(x: Tensor) -> Tensor:
@@ -119,8 +121,11 @@ def count_nonzero(x: Tensor, dim: Axes = None) -> Tensor:
 
 
 def peak(x: Tensor, dim: Axes) -> Tensor:
-    """The maximum to subtract before `exp`. It is never -inf, as -inf minus -inf is NaN."""
-    return reduce(Op.MAX_REDUCE, x, dim, keepdim=True).maximum(x.dtype.finite_range[0])
+    """The maximum to subtract before `exp`. It is never -inf, as -inf minus -inf is NaN.
+
+    Any other number would give the same result, so it is detached.
+    """
+    return reduce(Op.MAX_REDUCE, x, dim, keepdim=True).maximum(x.dtype.finite_range[0]).detach()
 
 
 @widened
@@ -140,6 +145,11 @@ def logsumexp(x: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     shift = peak(x, dim).minimum(x.dtype.finite_range[1])
     result = total((x - shift).exp(), dim, keepdim=True).log() + shift
     return result if keepdim else result.squeeze(dim)
+
+
+def _root(x: Tensor, degree: float) -> Tensor:
+    """At zero, where it has no slope, it is a constant."""
+    return (x ** (1 / degree)).masked_fill(x == 0, 0 if degree > 0 else math.inf)
 
 
 def _count(x: Tensor, dim: Axes) -> Dim:

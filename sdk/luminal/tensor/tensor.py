@@ -10,7 +10,9 @@ from luminal.errors import GraphError
 from luminal.ir import primitives as p
 from luminal.ir.dims import Dim, Shape
 from luminal.ir.dtypes import Array, DType
+from luminal.ir.marks import Mark, marked
 from luminal.ir.node import Node
+from luminal.ir.ops import Op
 from luminal.tensor import (
     arithmetic,
     contraction,
@@ -125,7 +127,10 @@ class Tensor:
         return arithmetic.where(condition, self, other)
 
     def relu(self) -> Tensor:
-        return self.maximum(0)
+        return arithmetic.extreme(Op.MAX, self, 0, Mark.LAST)
+
+    def detach(self) -> Tensor:
+        return self.wrap(marked(self.node, Mark.DETACHED))
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}{list(self.shape)})"
@@ -166,9 +171,11 @@ class Tensor:
     fmod = arithmetic.fmod
     fmax = arithmetic.fmax
     fmin = arithmetic.fmin
-    maximum = clamp_min = arithmetic.maximum
-    minimum = clamp_max = arithmetic.minimum
+    maximum = arithmetic.maximum
+    minimum = arithmetic.minimum
     clamp = clip = arithmetic.clamp
+    clamp_min = arithmetic.clamp_min
+    clamp_max = arithmetic.clamp_max
     lerp = arithmetic.lerp
     masked_fill = arithmetic.masked_fill
 
@@ -256,7 +263,7 @@ class Tensor:
     flip = movement.flip
     unfold = movement.unfold
     diagonal = movement.diagonal
-    contiguous = clone = detach = movement.contiguous
+    contiguous = clone = movement.contiguous
 
     split = joining.split
     chunk = joining.chunk
