@@ -5,13 +5,13 @@ import secrets
 import time
 
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from luminal.client.pieces import PIECE_BYTES
+from luminal_gateway.connections import STRIDE_BYTES
 from luminal_gateway.credentials import SAFE_METHODS, identify
 from luminal_gateway.errors import as_http, error_response
+from luminal_gateway.intake import Intake
 from luminal_gateway.jobs.runner import Attempt
 from luminal_gateway.rates import Buckets
 from luminal_gateway.services import Services
@@ -37,6 +37,7 @@ class Doorway:
         self._app = app
         self._services = services
         self._buckets = Buckets()
+        self._intake = Intake(services.settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, state = scope["path"], scope.setdefault("state", {})
@@ -51,23 +52,16 @@ class Doorway:
                 message["headers"] = [*own, *(each for each in _stamps(scope) if each not in own)]
                 route = getattr(scope.get("route"), "path", "")
                 metrics.http_responses.labels(route, message["status"]).inc()
-            await send(message)
+            long = len(message.get("body", b"")) > STRIDE_BYTES
+            await (_send_in_strides(send, message) if long else send(message))
 
         try:
             if attempt:  # A job was let in when it was submitted.
                 state["caller"] = attempt.caller
-            elif not _is_public(scope["method"], path):
-                headers = Headers(scope=scope)
-                caller = state["caller"] = await identify(self._services, scope, headers)
-                if "\0" in path or b"%00" in scope["query_string"]:  # PostgreSQL would fail at it.
-                    raise BadRequestError("The address holds a NUL character, %00. Leave it out.")
-                rate = caller.rate or self._services.default_rate
-                if rate and scope["method"] == "POST" and path.startswith(_RATED):
-                    self._buckets.take(caller.key_id, rate, self._services.membership.count)
-                declared = int(headers.get("Content-Length", 0))
-                receive = _limited(receive, declared, self._limit(path))
-                receive = self._confirming(receive, scope, headers)
-            await self._app(scope, receive, stamp)
+            if attempt or _is_public(scope["method"], path):
+                await self._app(scope, receive, stamp)
+            else:
+                await self._admit(scope, receive, stamp)
         except ClientDisconnect:
             pass
         except Exception as error:
@@ -79,6 +73,18 @@ class Doorway:
             if started:
                 raise
             await response(scope, receive, stamp)
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path, headers = scope["path"], Headers(scope=scope)
+        caller = scope["state"]["caller"] = await identify(self._services, scope, headers)
+        if "\0" in path or b"%00" in scope["query_string"]:  # PostgreSQL would fail at it.
+            raise BadRequestError("The address holds a NUL character, %00. Leave it out.")
+        rate = caller.rate or self._services.default_rate
+        if rate and scope["method"] == "POST" and path.startswith(_RATED):
+            self._buckets.take(caller.key_id, rate, self._services.membership.count)
+        declared = int(headers.get("Content-Length", 0))
+        with self._intake.limited(receive, path, declared, caller.org_id) as limited:
+            await self._app(scope, self._confirming(limited, scope, headers), send)
 
     def _confirming(self, receive: Receive, scope: Scope, headers: Headers) -> Receive:
         """Check the key again as the body ends. Holding that back must not outlast a revocation."""
@@ -93,13 +99,6 @@ class Doorway:
             return message
 
         return confirming
-
-    def _limit(self, path: str) -> int:
-        if path == "/api/graphs":
-            return self._services.settings.max_graph_bytes
-        if path.startswith("/api/uploads"):
-            return PIECE_BYTES
-        return self._services.settings.max_request_bytes
 
 
 def _is_public(method: str, path: str) -> bool:
@@ -118,20 +117,10 @@ def _stamps(scope: Scope) -> list[tuple[bytes, bytes]]:
     return stamps
 
 
-def _limited(receive: Receive, declared: int, limit: int) -> Receive:
-    received = 0
-
-    def check(size: int) -> None:
-        if size > limit:
-            # FastAPI would turn any other exception from a body into a parsing error.
-            raise HTTPException(413, f"The body is over the limit of {limit:,} bytes; send less.")
-
-    async def counting() -> Message:
-        nonlocal received
-        message = await receive()
-        received += len(message.get("body", b""))
-        check(received)
-        return message
-
-    check(declared)
-    return counting
+async def _send_in_strides(send: Send, message: Message) -> None:
+    """Each waits for the last to be read, which shows whether a client still reads."""
+    body = message["body"]
+    for start in range(0, len(body), STRIDE_BYTES):
+        end = start + STRIDE_BYTES
+        more = end < len(body) or message.get("more_body", False)
+        await send({"type": message["type"], "body": body[start:end], "more_body": more})

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
@@ -32,9 +32,11 @@ _CODES = {
     403: "permission_denied",
     404: "not_found",
     405: "method_not_allowed",
+    408: "request_timeout",
     409: "conflict",
     413: "request_too_large",
     429: "rate_limit_exceeded",
+    431: "request_too_large",
     500: "internal_error",
     503: "unavailable",
 }
@@ -68,7 +70,7 @@ def explain(error: Exception) -> tuple[int, str]:
 def as_http(error: Exception) -> HTTPException:
     """The one kind that FastAPI lets through while it reads a body."""
     status, message = explain(error)
-    return HTTPException(status, message, _HEADERS.get(status))
+    return HTTPException(status, message, _headers(error, status))
 
 
 def described(error: Exception) -> dict[str, Any]:
@@ -88,10 +90,13 @@ def error_response(error: Exception, path: str) -> Response:
     if isinstance(error, HTTPException) and status in (404, 405):
         detail["message"] += f": {path}. See /openapi.json for the routes."
     body = json.dumps({"error": detail["message"] if path.startswith("/v2") else detail})
-    headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
+    return Response(body, status, _headers(error, status), "application/json")
+
+
+def _headers(error: Exception, status: int) -> Mapping[str, str] | None:
     if isinstance(error, errors.OverloadedError):
-        headers = {"Retry-After": str(math.ceil(error.retry_after))}
-    return Response(body, status, headers, "application/json")
+        return {"Retry-After": str(math.ceil(error.retry_after))}
+    return error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
 
 
 def invalid_fields(faults: Sequence[Any]) -> BadFieldError:

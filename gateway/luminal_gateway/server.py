@@ -9,18 +9,17 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-import uvicorn
 import uvloop
 from sqlalchemy.exc import SQLAlchemyError
 
 from luminal_gateway.app import create_app
+from luminal_gateway.connections import DRAIN_SECONDS, allow_open_files, http_server
 from luminal_gateway.listener import Listener
 from luminal_gateway.services import Services
 from luminal_infra.database import Database
 from luminal_infra.settings import Settings
 from luminal_scheduler.cluster import Cluster
 
-_DRAIN_SECONDS = 10
 _SURVEY_SECONDS = 2.0
 _log = logging.getLogger(__name__)
 
@@ -45,21 +44,9 @@ def serve(
         membership.remove(last.read_text())
     last.write_text(membership.id)
     membership.beat()
-    config = uvicorn.Config(
-        app := create_app(services),
-        ssl_certfile=listener.certificate,
-        ssl_keyfile=listener.key,
-        http="httptools",
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,  # The ledger has every request, and says more.
-        server_header=False,
-        proxy_headers=False,
-        timeout_keep_alive=75,  # Longer than clients keep a connection, so that they close first.
-        timeout_graceful_shutdown=_DRAIN_SECONDS,
-    )
-    server = uvicorn.Server(config)
+    allow_open_files(settings)
+    app = create_app(services)
+    server = http_server(app, settings, listener.certificate, listener.key)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
@@ -83,7 +70,7 @@ def serve(
                 await asyncio.wait([serving], timeout=0.2)
             # A reply that is still going then gets an error and a receipt, not a cut connection.
             loop = asyncio.get_running_loop()
-            loop.call_later(_DRAIN_SECONDS - 2, services.scheduler.end_streams)
+            loop.call_later(DRAIN_SECONDS - 2, services.scheduler.end_streams)
             await serving
             drained.set()
             working.cancel()
@@ -106,7 +93,7 @@ def _watch_ray(
         if not lives():
             _log.error("Ray is gone, so this gateway ends, and is started again")
             stopping.set()
-            drained.wait(_DRAIN_SECONDS + 1)
+            drained.wait(DRAIN_SECONDS + 1)
             os._exit(1)  # An orderly end would wait for Ray.
 
 

@@ -43,10 +43,16 @@ class Settings(BaseSettings):
     operator_key: str | None = Field(None, pattern=r"^[!-~]{32,}$", repr=False)
     gateway_timeout_seconds: float = Field(10, ge=4)
 
+    max_connections: PositiveInt = 4096
+    client_timeout_seconds: PositiveFloat = 30
     max_request_bytes: PositiveInt = 64 * MIB
+    max_inbound_bytes: PositiveInt = 2 * GIB
     max_reply_bytes: PositiveInt = 256 * MIB
     max_graph_bytes: PositiveInt = 64 * GIB
+    max_request_operations: PositiveFloat = 1e14
     max_budget_seconds: PositiveFloat = 3600
+    max_compile_seconds: PositiveFloat = 3600
+    max_compile_bytes: PositiveInt | None = None
 
     quota_warm_copies: int = Field(16, ge=0)
     quota_stored_bytes: int = Field(10**12, ge=0)

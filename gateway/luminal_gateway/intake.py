@@ -1,0 +1,59 @@
+"""Bodies as they arrive: none too large, and no organisation's too many at once."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from starlette.types import Message, Receive
+
+from luminal.client.pieces import PIECE_BYTES
+from luminal_gateway.errors import as_http
+from luminal_infra.errors import OverloadedError, TooLargeError
+from luminal_infra.settings import Settings
+
+_TO_DISK = ("/api/graphs", "/api/samples", "/api/uploads/pieces/")
+
+
+class Intake:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._held = Counter[int]()
+
+    @contextmanager
+    def limited(self, receive: Receive, path: str, declared: int, org_id: int) -> Iterator[Receive]:
+        """A body that goes to memory counts against its organisation until the block ends."""
+        limit, in_memory = self._limit(path), not path.startswith(_TO_DISK)
+        received = held = 0
+
+        async def counting() -> Message:
+            nonlocal received, held
+            message = await receive()
+            received += (size := len(message.get("body", b"")))
+            if received > limit:
+                raise as_http(_too_large(limit))
+            if size and in_memory:
+                held += size
+                self._hold(org_id, size)
+            return message
+
+        if declared > limit:
+            raise _too_large(limit)
+        try:
+            yield counting
+        finally:
+            self._held[org_id] -= held
+
+    def _hold(self, org_id: int, size: int) -> None:
+        self._held[org_id] += size
+        if self._held[org_id] > (most := self._settings.max_inbound_bytes):
+            fault = f"Your requests in progress have over {most:,} bytes. Send fewer at once."
+            raise as_http(OverloadedError(fault))
+
+    def _limit(self, path: str) -> int:
+        if path == "/api/graphs":
+            return self._settings.max_graph_bytes
+        return PIECE_BYTES if path.startswith("/api/uploads") else self._settings.max_request_bytes
+
+
+def _too_large(limit: int) -> TooLargeError:
+    return TooLargeError(f"The body is over the limit of {limit:,} bytes; send less.")
