@@ -44,9 +44,9 @@ def group_norm(
 ) -> Tensor:
     if num_groups < 1 or x.size(1) % num_groups != 0:
         raise ShapeError(f"The channels of {list(x.shape)} do not form {num_groups} groups.")
-    groups = x.unflatten(1, (num_groups, -1))
-    normal = _standardised(groups, range(2, groups.ndim), eps).flatten(1, 2)
-    return _affine(normal, weight, bias, trailing=x.ndim - 2)
+    centred = x - _by_channel(_group_means(x, num_groups), x)
+    scales = (_group_means(centred * centred, num_groups) + eps).rsqrt()
+    return _affine(centred * _by_channel(scales, x), weight, bias, trailing=x.ndim - 2)
 
 
 def instance_norm(
@@ -98,6 +98,19 @@ def _unit_power(x: Tensor, axes: range, eps: float) -> Tensor:
 
 def _standardised(x: Tensor, axes: range, eps: float) -> Tensor:
     return _unit_power(x - x.mean(axes, keepdim=True), axes, eps)
+
+
+def _group_means(x: Tensor, count: int) -> Tensor:
+    """Rows are averaged first. That pass reads all channels as one axis, so it fills the vectors
+    however narrow a group is, and leaves `x` in the layout that convolutions want."""
+    groups = (x.mean(-1) if x.ndim > 2 else x).unflatten(1, (count, -1))
+    return groups.mean(range(2, groups.ndim))
+
+
+def _by_channel(groups: Tensor, x: Tensor) -> Tensor:
+    """Each channel's value is stored, so that no pass over `x` has to look up its group."""
+    channels = groups.repeat_interleave(x.size(1) // groups.size(1), 1).contiguous(barrier=True)
+    return channels.reshape(*x.shape[:2], *[1] * (x.ndim - 2))
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, trailing: int = 0) -> Tensor:
