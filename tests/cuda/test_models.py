@@ -114,3 +114,14 @@ def test_attention_and_other_float32_dots_stay_near_on_tensor_cores(name, tmp_pa
             x.values() for x in (model.run(inputs).outputs, interpreter.run(program, inputs, state))
         )
         assert distances.of_norm(actual, expected) < 2e-3
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("gpu", "seed"), CASES[:3])
+def test_an_upsampling_block_of_a_unet_equals_the_interpreter(gpu, seed, tmp_path):
+    graph = lm.Graph()
+    x = F.interpolate(graph.input("x", ("batch", 24, 5, 7)), scale_factor=2)
+    x = F.conv2d(x, weight(graph, 40, 24, 3, 3), padding=1)
+    F.silu(F.group_norm(x, 4, weight(graph, 40))).retrieve("y")
+    built = build(program := graph.program(), tmp_path, seed, gpu=gpu, sizes={"batch": 2})
+    assert_matches_interpreter(built, program, [{"x": normal(3, 24, 5, 7)}])

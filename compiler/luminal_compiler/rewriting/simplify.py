@@ -11,6 +11,7 @@ from luminal.ir.dtypes import DType
 from luminal.ir.node import Node, intern, toposort
 from luminal.ir.ops import POINTWISE, VIEWS, Op
 from luminal_compiler.rewriting.blocks import BlockProduct, holds_codes
+from luminal_compiler.rewriting.repeats import merge_taps
 
 # A fold may make a constant as large as its sources, or this large.
 _SMALL_BYTES = 1 << 20
@@ -30,6 +31,7 @@ def simplify(roots: Sequence[Node], gpu: bool = False) -> list[Node]:
     updates = {node.sources[1] for node in toposort(roots) if node.op is Op.SCATTER}
     roots = p.rewritten(roots, lambda old, node: node if old in updates else _narrowed_early(node))
     roots = p.rewritten(roots, _by_blocks)
+    roots = p.rewritten(roots, lambda _, node: merge_taps(node))
     for node in toposort(roots):
         new = _drop_identity(p.with_sources(node, [simpler[source] for source in node.sources]))
         if new not in known and _is_known(new, known):
