@@ -34,7 +34,8 @@ def signature(program: Program) -> dict[str, Any]:
 def paging(program: Program) -> dict[str, int] | None:
     if program.paging is None:
         return None
-    return {"page_tokens": program.paging.page_tokens, "pages": caches.capacity(program)}
+    found = {"page_tokens": program.paging.page_tokens, "pages": caches.capacity(program)}
+    return found | ({"source_pages": pages} if (pages := program.paging.source_pages) else {})
 
 
 def _ports(nodes: Mapping[str, Node]) -> list[dict[str, Any]]:

@@ -2,8 +2,8 @@
 
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, repeat
@@ -55,11 +55,17 @@ def compile_program(
     It is verified here if this machine has its device, and otherwise when it is first loaded.
     Setting `stop`, or Ctrl-C, ends the search early with the best schedules so far.
     """
-    backend = _backend(options)
-    folder, tell = _empty(folder), progress or (lambda _: None)
-    try:
+    backend, tell = _backend(options), progress or (lambda _: None)
+    with all_or_nothing(folder) as folder:
         compilation = _Compilation(program, folder, options, backend, tell, lease)
         return compilation.finish(*compilation.choose(stop or Event()))
+
+
+@contextmanager
+def all_or_nothing(folder: Path) -> Iterator[Path]:
+    folder = _empty(folder)
+    try:
+        yield folder
     except BaseException:
         for path in folder.iterdir():
             shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -52,7 +52,7 @@ class Artifact:
                 "bytes": path.stat().st_size,
             }
             for path in sorted(folder.rglob("*"))
-            if path.is_file() and path.name != MANIFEST
+            if path.is_file() and path != folder / MANIFEST
         }
         draft = folder / f"{MANIFEST}.partial"
         draft.write_text(json.dumps({"format": FORMAT, **manifest, "files": files}, indent=1))
@@ -64,6 +64,12 @@ class Artifact:
         """The SHA-256 of each file by its relative path, the manifest last."""
         hashes = {name: entry["sha256"] for name, entry in self.manifest["files"].items()}
         return {**hashes, MANIFEST: self.id}
+
+    @property
+    def encoder(self) -> Artifact | None:
+        """Of a model that listens. Its files are among this one's."""
+        inner = self.manifest.get("encoder")
+        return Artifact.open(self.folder / inner) if inner else None
 
     @property
     def nbytes(self) -> int:

@@ -12,6 +12,7 @@ from luminal_gateway.doorway import Doorway
 from luminal_gateway.errors import error_response
 from luminal_gateway.routes import (
     accounts,
+    audio,
     billing,
     caps,
     dashboard,
@@ -44,6 +45,7 @@ def create_app(services: Services) -> FastAPI:
     for routes in (
         generation,
         openai,
+        audio,
         scores,
         tensors,
         jobs,

@@ -64,7 +64,7 @@ def parse_json(kind: type[M], text: bytes, *, allow_nan: bool = False) -> M:
         raise invalid_fields(error.errors(include_input=False)) from None
 
 
-def documented(kind: type[BaseModel]) -> dict[str, Any]:
+def documented(kind: type[BaseModel], media_type: str = "application/json") -> dict[str, Any]:
     """The OpenAPI description of a body that the route parses by itself."""
     schema = kind.model_json_schema(ref_template="{model}")
     nested = schema.pop("$defs", {})
@@ -76,4 +76,4 @@ def documented(kind: type[BaseModel]) -> dict[str, Any]:
             return {key: inlined(item) for key, item in part.items()}
         return list(map(inlined, part)) if isinstance(part, list) else part
 
-    return {"requestBody": {"content": {"application/json": {"schema": inlined(schema)}}}}
+    return {"requestBody": {"content": {media_type: {"schema": inlined(schema)}}}}

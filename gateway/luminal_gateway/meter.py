@@ -51,26 +51,34 @@ class Meter:
         *,
         live: bool,
     ) -> Spent:
-        """`take` gets all that is new: after each step if `live`, and otherwise at the end."""
+        """`take` gets all that is new: after each step if `live`, and otherwise at the end.
+
+        A request may generate several times. It gives what all of them have spent.
+        """
+        before_ns = self.spent.execution_ns if self.spent else 0
         if reservation := self.reservation:
             estimate = estimates.of_generation(self.model, requests)
             async with self._while_wanted():
-                await self._admit(reservation, estimate)
+                first_ns = before_ns + estimate.first_ns
+                await self._admit(reservation, estimate._replace(first_ns=first_ns))
         stream = self.services.scheduler.generate(
             self.model, requests, live=live, watched=bool(reservation), patience=self.patience
         )
         # A task of its own, since a caller who reads slowly does not slow the steps.
-        renewing = reservation and asyncio.create_task(_renew(reservation, stream, estimate))
+        renewing = reservation and asyncio.create_task(
+            _renew(reservation, stream, before_ns, estimate.ahead_ns)
+        )
         try:
             async with self._while_wanted():
                 async for deltas in stream:
                     if reservation:
-                        await reservation.require(stream.execution_ns)
+                        await reservation.require(before_ns + stream.execution_ns)
                     await take(deltas)
         finally:
             if renewing:
                 renewing.cancel()
-            self.spent = await stream.close()
+            spent = await stream.close()
+            self.spent = self.spent.then(spent) if self.spent else spent
         return self.spent
 
     async def _admit(self, reservation: Reservation, estimate: estimates.Estimate) -> None:
@@ -108,12 +116,12 @@ class Meter:
             raise causes[0] from None
 
 
-async def _renew(reservation: Reservation, stream: Stream, estimate: estimates.Estimate) -> None:
+async def _renew(reservation: Reservation, stream: Stream, before_ns: int, ahead_ns: int) -> None:
     """Reserve ahead of the stream's steps, and stop it once they have used up all that there is."""
     try:
         while await stream.advance():
-            used_ns = stream.execution_ns
-            if not await reservation.cover(used_ns, estimate.ahead_ns):
+            used_ns = before_ns + stream.execution_ns
+            if not await reservation.cover(used_ns, ahead_ns):
                 raise reservation.refusal(used_ns)
     except Exception as error:
         stream.stop(error)

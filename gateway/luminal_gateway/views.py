@@ -1,13 +1,23 @@
 """A version as the control plane shows it, with its prices."""
 
 from collections.abc import Mapping
+from functools import partial
 
-from luminal.client.records import Build, Deployment, Price, Quote, Rate, TokenQuote, TokenRate
+from luminal.client.records import (
+    Build,
+    Deployment,
+    Price,
+    Quote,
+    Rate,
+    SpeechQuote,
+    TokenQuote,
+    TokenRate,
+)
 from luminal_billing.shares import charge
 from luminal_gateway.services import Services
-from luminal_scheduler.timing import Timing
+from luminal_scheduler.speech_timing import SpeechTiming
 from luminal_scheduler.token_timing import TokenTiming
-from luminal_scheduler.versions import Version
+from luminal_scheduler.versions import AnyTiming, Version
 
 
 def view(version: Version, services: Services, prices: Mapping[str, Price]) -> Deployment:
@@ -42,7 +52,7 @@ def view(version: Version, services: Services, prices: Mapping[str, Price]) -> D
     )
 
 
-def _quote(timing: Timing | TokenTiming, price: Price) -> Quote | TokenQuote:
+def _quote(timing: AnyTiming, price: Price) -> Quote | TokenQuote | SpeechQuote:
     if isinstance(timing, TokenTiming):
         return _token_quote(timing, price)
 
@@ -51,15 +61,20 @@ def _quote(timing: Timing | TokenTiming, price: Price) -> Quote | TokenQuote:
         cost = charge(share, price.nanousd_per_second)
         return Rate(batch_size=size, execution_ns=share, charge_nanousd=cost)
 
+    if isinstance(timing, SpeechTiming):
+        output = _token_rate(price, 1, timing.token_ns)
+        return SpeechQuote(window=rate(1, timing.window_ns), alone=output)
     batched = rate(timing.batch_size, timing.batch_ns) if timing.batch_size > 1 else None
     return Quote(sizes=timing.sizes, alone=rate(1, timing.alone_ns), batched=batched)
 
 
-def _token_quote(timing: TokenTiming, price: Price) -> TokenQuote:
-    def rate(size: int, token_ns: int) -> TokenRate:
-        cost = charge(token_ns * 10**6, price.nanousd_per_second)
-        return TokenRate(batch_size=size, execution_ns=token_ns, nanousd_per_million_tokens=cost)
+def _token_rate(price: Price, size: int, token_ns: int) -> TokenRate:
+    cost = charge(token_ns * 10**6, price.nanousd_per_second)
+    return TokenRate(batch_size=size, execution_ns=token_ns, nanousd_per_million_tokens=cost)
 
+
+def _token_quote(timing: TokenTiming, price: Price) -> TokenQuote:
+    rate = partial(_token_rate, price)
     batched = rate(timing.streams, timing.batched_ns) if timing.streams > 1 else None
     alone = rate(1, timing.alone_ns)
     return TokenQuote(input=rate(1, timing.prompt_ns), alone=alone, batched=batched)

@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     max_request_bytes: PositiveInt = 64 * MIB
     max_inbound_bytes: PositiveInt = 2 * GIB
     max_reply_bytes: PositiveInt = 256 * MIB
+    max_audio_seconds: PositiveFloat = 3600
     max_graph_bytes: PositiveInt = 64 * GIB
     max_request_operations: PositiveFloat = 1e14
     max_budget_seconds: PositiveFloat = 3600

@@ -6,11 +6,12 @@ Each job starts a new worker, so this module keeps its imports light: it never s
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from luminal import lmg
+from luminal.bundle import MAIN
 from luminal.client.records import Allotment, Precision, Progress
 from luminal.ir import caches
 from luminal_infra.settings import Settings
@@ -55,9 +56,10 @@ def compile_task(job: Job, settings: Settings) -> Iterator[Progress | Built]:
     import luminal_compiler as compiler  # Slow to import, and the gateway has no use for it.
 
     storage = Storage(settings)
-    program = lmg.read(storage.graph_file(job.org_id, job.graph_id)).main
+    bundle = lmg.read(storage.graph_file(job.org_id, job.graph_id))
     if job.allotment:
-        program = caches.resized(program, job.allotment.cache_pages)
+        step = caches.resized(bundle.main, job.allotment.cache_pages)
+        bundle = replace(bundle, graphs={**bundle.graphs, MAIN: step})
     options = compiler.Options(
         device=job.device,
         budget=job.budget,
@@ -75,7 +77,7 @@ def compile_task(job: Job, settings: Settings) -> Iterator[Progress | Built]:
     with storage.scratch() as scratch, ThreadPoolExecutor(1) as thread:
         folder = Path(scratch) / "artifact"
         compiling = thread.submit(
-            compiler.compile_program, program, folder, options, progress=note, lease=turn
+            compiler.compile_bundle, bundle, folder, options, progress=note, lease=turn
         )
         reported = None
         while not wait([compiling], _REPORT_EVERY_SECONDS).done:

@@ -16,9 +16,10 @@ from luminal_scheduler import events
 from luminal_scheduler.graphs import find_graph
 from luminal_scheduler.quotas import Quotas
 from luminal_scheduler.releases import Name
+from luminal_scheduler.speech_timing import SpeechTiming
 from luminal_scheduler.timing import Timing
 from luminal_scheduler.token_timing import TokenTiming
-from luminal_scheduler.versions import Build, JobStatus, Version, check_name, plan_deploy
+from luminal_scheduler.versions import AnyTiming, Build, JobStatus, Version, check_name, plan_deploy
 
 _REFERENCE = re.compile(rf"({NAME_PATTERN})(?::([A-Za-z0-9]{{1,20}}))?(?:@([1-9][0-9]{{0,8}}))?")
 
@@ -237,7 +238,9 @@ def _jobs(connection: Connection, build_id: int) -> tuple[JobStatus, ...]:
     )
 
 
-def _timing(fields: Mapping[str, Any] | None) -> Timing | TokenTiming | None:
+def _timing(fields: Mapping[str, Any] | None) -> AnyTiming | None:
     if fields is None:
         return None
+    if "window_ns" in fields:
+        return SpeechTiming(**fields)
     return TokenTiming(**fields) if "prompt_ns" in fields else Timing(**fields)

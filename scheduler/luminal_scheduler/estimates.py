@@ -9,6 +9,7 @@ from luminal.ir.dtypes import Array
 from luminal.ir.program import Program
 from luminal_executors.generation import Request
 from luminal_scheduler.scheduler import Model
+from luminal_scheduler.speech_timing import SpeechTiming
 from luminal_scheduler.timing import Timing
 from luminal_scheduler.token_timing import TokenTiming
 
@@ -35,6 +36,8 @@ def of_run(model: Model, parts: Sequence[Mapping[str, Array]]) -> Estimate:
 
 def of_generation(model: Model, requests: Sequence[Request]) -> Estimate:
     """As if no prompt were cached."""
+    if isinstance(heard := model.build.timing, SpeechTiming):
+        return Estimate(heard.window_ns * len(requests), heard.token_ns * _TOKENS_AHEAD)
     if not isinstance(timing := model.build.timing, TokenTiming):
         return Estimate()
     step_ns = max(timing.alone_ns, timing.batched_ns * sum(request.n for request in requests))

@@ -55,7 +55,7 @@ def _fit(
             "tokens at most. Ask for no more than that."
         )
     room = min(memory - model.weight_bytes, settings.max_cache_bytes or memory)
-    most = room // cache.page_bytes * cache.page_tokens
+    most = max(room // cache.page_bytes - cache.source_pages, 0) * cache.page_tokens
     context = max_context or min(
         cache.context, _DEFAULT_CONTEXT, max(most, _SMALLEST_DEFAULT_CONTEXT)
     )
@@ -75,12 +75,12 @@ def _fit(
     ):  # More streams cost a step little time, but their pages are held at once.
         share = int(memory * _GPU_CACHE_SHARE) // cache.page_bytes
         pages = max(pages, min(_GPU_STREAMS * ordinary, share))
-    pages = min(pages, most // cache.page_tokens)
+    pages = min(pages, room // cache.page_bytes)
     return Allotment(context=context, cache_pages=pages, cache_tokens=pages * cache.page_tokens)
 
 
 def _pages(cache: CacheFootprint, tokens: int) -> int:
-    return -(-tokens // cache.page_tokens)
+    return cache.source_pages + -(-tokens // cache.page_tokens)
 
 
 def _cache_bytes(cache: CacheFootprint, tokens: int) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select, update
 
-from luminal.bundle import TOKENIZER, Bundle, ChatTask
+from luminal.bundle import TOKENIZER, Bundle, GeneratingTask
 from luminal.client.pieces import Piece
 from luminal.client.records import StoredGraph
 from luminal.errors import FormatError
@@ -106,8 +106,8 @@ class Graphs:
 
 
 def _tokenizer(bundle: Bundle) -> bytes | None:
-    """What an executor needs of a chat model."""
-    if not isinstance(bundle.task, ChatTask):
+    """What an executor needs of a model that generates text."""
+    if not isinstance(bundle.task, GeneratingTask):
         return None
     try:
         return Vocabulary(bundle.assets[TOKENIZER]).tokenizer

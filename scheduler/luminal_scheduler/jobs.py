@@ -18,9 +18,7 @@ from luminal_infra.schema.serving import builds, compile_jobs, versions
 from luminal_scheduler import events, holds
 from luminal_scheduler.compile_task import Built, Job
 from luminal_scheduler.releases import Name
-from luminal_scheduler.timing import Timing
-from luminal_scheduler.token_timing import TokenTiming
-from luminal_scheduler.versions import UNFINISHED
+from luminal_scheduler.versions import UNFINISHED, AnyTiming
 
 _job, _before = compile_jobs.c, compile_jobs.alias().c
 _ANY_UNFINISHED = select(_job.id).where(_job.state.in_(UNFINISHED)).limit(1)
@@ -88,7 +86,7 @@ class Jobs:
             if self._set(connection, job, state="queued", progress=progress, not_before=later):
                 _tell(connection, job, f"Waiting to try again. {why}")
 
-    def succeed(self, job: Job, built: Built, timing: Timing | TokenTiming | None) -> None:
+    def succeed(self, job: Job, built: Built, timing: AnyTiming | None) -> None:
         """Swap the artifact in. An awaited version takes its name once each device has one."""
         result = {"artifact": built.artifact, "timing": timing and asdict(timing)}
         this = builds.c.id == job.build_id

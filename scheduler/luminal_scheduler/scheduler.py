@@ -135,7 +135,8 @@ class Scheduler:
         """Run a request. Its parts queue one after another, so a large one blocks nobody."""
         if (version := model.version).context:
             raise BadRequestError(
-                f"{version.name} is a chat model, which takes no tensors. Use {version.route}."
+                f"{version.name} is a {version.graph.task} model, which takes no tensors. "
+                f"Use {version.route}."
             )
         sizes = [signature.bind(model.graph.bundle.main, inputs) for inputs in parts]
         replies = list(map(model.graph.reply_bytes, sizes))
@@ -242,4 +243,5 @@ def _largest_reply(request: Request, limits: Limits) -> int:
     prompt, reply = len(request.prompt), limits.reply_tokens(request)
     scored = prompt * request.prompt_logprobs + reply * (request.logprobs is not None)
     scores = scored * (1 + (request.logprobs or 0))
-    return request.n * ((prompt + reply) * _TOKEN_BYTES + scores * _SCORE_BYTES)
+    sound = len(request.speech.samples) if request.speech else 0
+    return sound + request.n * ((prompt + reply) * _TOKEN_BYTES + scores * _SCORE_BYTES)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from luminal import lmg
-from luminal.bundle import Bundle, ChatTask
+from luminal.bundle import Bundle, GeneratingTask, TranscriptionTask
 from luminal.client.records import Allotment
 from luminal.errors import UnsupportedError
 from luminal.ir import dims, independence
@@ -22,8 +22,15 @@ class ServedGraph:
 
     def limits(self, allotment: Allotment) -> Limits:
         task, paging = self.bundle.task, self.bundle.main.paging
-        assert isinstance(task, ChatTask) and paging is not None
-        return Limits(task.vocabulary, allotment.context, allotment.cache_pages, paging.page_tokens)
+        assert isinstance(task, GeneratingTask) and paging is not None
+        return Limits(
+            task.vocabulary,
+            allotment.context,
+            allotment.cache_pages,
+            paging.page_tokens,
+            source_pages=paging.source_pages,
+            window_samples=task.window_samples if isinstance(task, TranscriptionTask) else 0,
+        )
 
     def reply_bytes(self, sizes: Mapping[str, int]) -> int:
         return sum(
@@ -34,7 +41,7 @@ class ServedGraph:
 
 def read_servable(file: Path) -> ServedGraph:
     bundle = lmg.read(file)
-    if isinstance(bundle.task, ChatTask):  # Its state is a cache, and the engine makes its batches.
+    if isinstance(bundle.task, GeneratingTask):  # Its state is a cache, and the engine batches.
         return ServedGraph(bundle, None, None)
     if states := list(bundle.main.states):
         raise UnsupportedError(

@@ -25,8 +25,13 @@ Name: TypeAlias = Key | ChatModel
 class Loaded:
     artifact: Artifact
     model: Model
+    encoder: Model | None = None
     engine: Engine | None = None
     """It outlasts its loop, since it knows what the cache holds."""
+
+    def close(self) -> None:
+        for model in filter(None, (self.model, self.encoder)):
+            model.close()
 
 
 class Shelf:
@@ -74,19 +79,22 @@ class Shelf:
 
     def engine(self, chat: ChatModel, loaded: Loaded) -> Engine:
         vocabulary = Vocabulary(self._storage.tokenizer(chat.org_id, chat.graph_id))
-        return Engine(loaded.model, Limits.of(loaded.artifact, chat.context), vocabulary)
+        limits = Limits.of(loaded.artifact, chat.context)
+        return Engine(loaded.model, limits, vocabulary, loaded.encoder)
 
     def vacate(self) -> None:
         while self._evict():
             pass
 
     def _load(self, name: Name) -> Loaded:
-        done = None
+        loaded = done = None
         try:
             artifact = self._storage.artifact(*_key(name))
             for evicted in self._reserve(name, artifact):
-                evicted.model.close()
+                evicted.close()
             loaded = Loaded(artifact, self._device.load(artifact))
+            if encoder := artifact.encoder:
+                loaded.encoder = self._device.load(encoder)
             if isinstance(name, ChatModel):
                 loaded.engine = self.engine(name, loaded)
             return (done := loaded)
@@ -96,6 +104,8 @@ class Shelf:
         except OutOfMemoryError as error:
             raise UnavailableError(f"The compiled model cannot be loaded: {error}") from None
         finally:
+            if loaded and not done:
+                loaded.close()
             with self._changed:
                 if done:
                     self._models.fill(name, done)
@@ -123,7 +133,7 @@ class Shelf:
         with self._changed:
             evicted = self._models.evict()
         if evicted:
-            evicted.model.close()
+            evicted.close()
         return evicted is not None
 
 

@@ -13,6 +13,7 @@ from luminal_scheduler.dispatcher import Dispatcher
 from luminal_scheduler.graphs import Graphs
 from luminal_scheduler.orders import ChatModel
 from luminal_scheduler.queueing import Runnable
+from luminal_scheduler.speech_timing import SpeechTiming, measure_speech
 from luminal_scheduler.timing import Timing, measure
 from luminal_scheduler.token_timing import TRIAL_PROMPT_TOKENS, TokenTiming, measure_tokens
 
@@ -33,13 +34,14 @@ class Trials:
 
     async def time(
         self, org_id: int, graph_id: str, artifact: str, allotment: Allotment | None
-    ) -> Timing | TokenTiming | None:
+    ) -> Timing | TokenTiming | SpeechTiming | None:
         """None if it takes no made-up request. It is loaded all the same."""
         await self.load(org_id, graph_id, artifact, allotment)
         graph = await asyncio.to_thread(self._graphs.whole, org_id, graph_id)
         if allotment:
             model = ChatModel(org_id, artifact, graph_id, allotment.context)
-            return await measure_tokens(graph.limits(allotment), partial(self._generate, model))
+            measure_steps = measure_speech if graph.bundle.encoder else measure_tokens
+            return await measure_steps(graph.limits(allotment), partial(self._generate, model))
 
         async def run(inputs: Mapping[str, Array]) -> int:
             answer = await self._dispatcher.run(Runnable(org_id, artifact), inputs, {})

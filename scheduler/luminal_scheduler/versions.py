@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import TypeAlias
 
 from luminal.client.records import (
     NAME_PATTERN,
@@ -17,8 +18,11 @@ from luminal.client.records import (
     TensorSpec,
 )
 from luminal_infra.errors import BadRequestError, ConflictError, NotFoundError, UnavailableError
+from luminal_scheduler.speech_timing import SpeechTiming
 from luminal_scheduler.timing import Timing
 from luminal_scheduler.token_timing import TokenTiming
+
+AnyTiming: TypeAlias = Timing | TokenTiming | SpeechTiming
 
 UNFINISHED = ("queued", "running")
 _WORST_FIRST: tuple[State, ...] = ("failed", "compiling", "optimizing", "ready")
@@ -31,7 +35,7 @@ class JobStatus:
     progress: Progress | None = None
     error: str | None = None
     artifact: str | None = None
-    timing: Timing | TokenTiming | None = None
+    timing: AnyTiming | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Build:
     device: str
     allotment: Allotment | None
     artifact: str | None
-    timing: Timing | TokenTiming | None
+    timing: AnyTiming | None
     jobs: tuple[JobStatus, ...]
 
     @property
@@ -155,9 +159,11 @@ class Version:
 
     @property
     def route(self) -> str:
-        """Where it is meant to be called. Any but a chat model also takes raw tensors."""
+        """Where it is meant to be called. One with no context also takes raw tensors."""
         if self.graph.task == "chat":
             return "/v1/chat/completions"
+        if self.graph.task == "transcription":
+            return "/v1/audio/transcriptions"
         if self.graph.task == "embedding":
             return "/v1/embeddings"
         if self.graph.task == "classification":

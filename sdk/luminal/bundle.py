@@ -7,8 +7,11 @@ from typing import Literal, TypeAlias
 from luminal.ir.program import Program
 
 MAIN = "main"
+ENCODER = "encoder"
 TOKENIZER = "tokenizer.json"
 TEMPLATE = "chat_template.jinja"
+
+SAMPLE_RATE = 16_000
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,44 @@ class ChatTask:
     kind: Literal["chat"] = "chat"
 
 
+@dataclass(frozen=True)
+class Markers:
+    """The tokens that frame a transcript. Text lies below `end`, and timestamps above `untimed`."""
+
+    end: int
+    start: int
+    transcribe: int
+    previous: int
+    """It opens a prompt."""
+    silence: int
+    untimed: int
+
+
+@dataclass(frozen=True)
+class TranscriptionTask:
+    """A window of sound in, and its words out, a token at a time, in Whisper's format.
+
+    The graph `encoder` takes `samples` (float32, mono, at `SAMPLE_RATE`) and gives `source`. The
+    main graph is a paged step as for `ChatTask`, which also attends to that source.
+    """
+
+    vocabulary: int
+    context: int
+    window_samples: int
+    markers: Markers
+    languages: Mapping[str, int]
+    """The token of each code. A model with none knows only English."""
+    suppressed: tuple[int, ...]
+    suppressed_first: tuple[int, ...]
+    """Tokens that a transcript never has, and those that it does not begin with."""
+    latest_start: int
+    """The greatest first timestamp. They count the tokens of the source."""
+    kind: Literal["transcription"] = "transcription"
+
+
 TextTask: TypeAlias = EmbeddingTask | ClassificationTask
-Task: TypeAlias = TensorTask | TextTask | ChatTask
+GeneratingTask: TypeAlias = ChatTask | TranscriptionTask
+Task: TypeAlias = TensorTask | TextTask | GeneratingTask
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,3 +117,8 @@ class Bundle:
     @property
     def main(self) -> Program:
         return self.graphs[MAIN]
+
+    @property
+    def encoder(self) -> Program | None:
+        """The one other graph that a task may run."""
+        return self.graphs[ENCODER] if isinstance(self.task, TranscriptionTask) else None

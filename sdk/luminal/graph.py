@@ -140,11 +140,14 @@ class Graph:
         packing = self._packing = Packing(offsets.node, self._size(tokens), longest)
         return PackedBatch(*(Tensor(self, getattr(packing, f.name)) for f in fields(PackedBatch)))
 
-    def page(self) -> paging.Paging:
+    def page(self, source: tuple[int, int] | None = None) -> paging.Paging:
         """Make this a step over paged caches, and add its inputs. `nn.PagedStep` calls this."""
         for name, shape in paging.INPUTS.items():
             self.input(name, shape, DType.INT32)
-        self._paging = paging.Paging()
+        if source:
+            self.input("source", (paging.ARRIVING, source[1]))
+            self.input("source_pages", (paging.ARRIVING,), DType.INT32)
+        self._paging = paging.Paging(source_tokens=source[0] if source else 0)
         return self._paging
 
     def scan(

@@ -94,7 +94,7 @@ def _open(source: str) -> Folder:
 
 
 def _from_folder(folder: Folder, storage: Storage, scratch: Path | None) -> Bundle:
-    from luminal.models import chat, classifier, embedding, lora, pretrained
+    from luminal.models import chat, classifier, embedding, lora, pretrained, transcription
 
     if folder.has(lora.CONFIG):
         checkpoint = lora.read_adapted(folder, _open, narrow=storage is None)
@@ -107,6 +107,8 @@ def _from_folder(folder: Folder, storage: Storage, scratch: Path | None) -> Bund
             "files, give the path of one."
         )
     dtype = _float(storage, folder.name)
+    if folder.has("config.json") and transcription.is_whisper(folder):
+        return transcription.transcription_bundle(folder, dtype)
     if classifier.is_classifier(folder):
         return classifier.classifier_bundle(folder, dtype)
     return embedding.embedding_bundle(folder, dtype)

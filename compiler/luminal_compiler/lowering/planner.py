@@ -72,17 +72,20 @@ class Planner:
         return dims.evaluate(self._renamed(paging.TOKENS - paging.WANTED), self.sizes) == 0
 
     @cached_property
-    def _in_place(self) -> set[Node]:
-        """The caches that a scatter can change where they lie, since nothing else reads them."""
-        program = self.program
+    def _in_place(self) -> dict[Node, int]:
+        """The caches that scatters can change where they lie, and how many do, one after another.
+
+        Nothing else reads such a cache before the last of them.
+        """
+        program, found = self.program, {}
         reads = Counter([*program.roots, *(x for node in program.nodes for x in node.sources)])
-        return {
-            state.node
-            for state in (program.states.values() if program.paging else ())
-            if state.update.op is Op.SCATTER
-            and state.update.sources[0] is state.node
-            and reads[state.node] == program.roots.count(state.update) == 1
-        }
+        for state in program.states.values() if program.paging else ():
+            node, scatters = state.update, 0
+            while node.op is Op.SCATTER and reads[node.sources[0]] == 1:
+                node, scatters = node.sources[0], scatters + 1
+            if scatters and node is state.node and program.roots.count(state.update) == 1:
+                found[node] = scatters
+        return found
 
     def _actions(
         self, roots: tuple[Node, ...], targets: Sequence[Place], sources: Mapping[Node, Place]
@@ -97,9 +100,12 @@ class Planner:
         results: dict[Term, list[Buffer]] = {}
         # These start as what their home holds already, so they need not copy it there.
         standing: set[Term] = set()
+        states = self.program.states.values()
+        scatters = {state.update: self._in_place.get(state.node, 0) for state in states}
         for node, root in zip(roots, extraction.roots, strict=True):
-            if node.op is Op.SCATTER and node.sources[0] in self._in_place:
-                scatter = beneath(root.operands[0])
+            scatter = root
+            for _ in range(scatters.get(node, 0)):
+                scatter = beneath(scatter.operands[0])
                 homes[scatter] = homes[root]
                 standing |= {root, scatter}
 

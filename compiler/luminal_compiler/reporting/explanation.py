@@ -9,7 +9,7 @@ from typing import Any
 
 from luminal.errors import FormatError
 from luminal_compiler.reporting import page, wording
-from luminal_compiler.reporting.report import FILE, PlanReport, Report
+from luminal_compiler.reporting.report import PlanReport, Report
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def explain(folder: str | Path) -> Explanation:
     """What the compiler chose for the artifact in `folder`."""
     folder = Path(folder)
     try:
-        report = Report.model_validate_json((folder / FILE).read_bytes())
+        report = Report.read(folder)
         paths = {kernel.source for plan in report.plans for kernel in plan.kernels}
         return Explanation(report, {path: (folder / path).read_text() for path in paths})
     except (OSError, ValueError) as error:

@@ -1,8 +1,21 @@
 """The record of one compilation, which its artifact keeps as `report.json`."""
 
+from pathlib import Path
+from typing import Self
+
 from pydantic import BaseModel
 
 FILE = "report.json"
+
+_COSTS = (
+    "pending_checks",
+    "budget",
+    "compile_seconds",
+    "search_seconds",
+    "trials",
+    "failed_trials",
+    "spilled_trials",
+)
 
 
 class Resources(BaseModel):
@@ -44,6 +57,8 @@ class PlanReport(BaseModel):
     kernels: list[KernelReport]
     history: list[tuple[float, float]]
     """Seconds into the search, and the best time then as a share of the default's."""
+    graph: str | None = None
+    """Its name, if it is not the main one."""
 
     @property
     def ns(self) -> float:
@@ -81,6 +96,7 @@ class Report(BaseModel):
     pending_checks: int
     """If it has not, those that it must pass there before it serves."""
     fast: FastReport | None
+    encoder_fast: FastReport | None = None
     budget: float
     compile_seconds: float
     search_seconds: float
@@ -93,3 +109,22 @@ class Report(BaseModel):
     tolerance: float
     roofline: Roofline | None
     plans: list[PlanReport]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls.model_validate_json((folder / FILE).read_bytes())
+
+    def including(self, graph: str, inner: Self) -> Self:
+        """With the report of the artifact in the subfolder `graph`."""
+        whole, inner = self.model_copy(deep=True), inner.model_copy(deep=True)
+        for name in _COSTS:
+            setattr(whole, name, getattr(self, name) + getattr(inner, name))
+        whole.error = max((x for x in (self.error, inner.error) if x is not None), default=None)
+        whole.roofline = self.roofline or inner.roofline
+        whole.encoder_fast = inner.fast
+        for plan in inner.plans:
+            plan.graph = graph
+            for kernel in plan.kernels:
+                kernel.source = f"{graph}/{kernel.source}"
+        whole.plans[:0] = inner.plans
+        return whole

@@ -41,6 +41,8 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
     elif report.fast is None or not report.fast.formats:
         yield "Error", "not measured: the graph refused every made-up input"
     yield "Precision", _precision(report.fast) if report.fast else "exact"
+    if report.encoder_fast:
+        yield "Encoder", _precision(report.encoder_fast)
 
 
 def _rates(peak: Roofline) -> str:
@@ -70,6 +72,7 @@ def _precision(fast: FastReport) -> str:
 
 def heading(plan: PlanReport, report: Report) -> str:
     sizes = ", ".join(f"{name} = {size}" for name, size in plan.sizes.items()) or "Fixed sizes"
+    sizes = f"The {plan.graph}. {sizes}" if plan.graph else sizes
     gain = f", {1 / plan.history[-1][1]:.2f}× the default's speed" if plan.history else ""
     doubt = "" if report.measured else " (estimated)"
     return f"{sizes}: {time(plan.ns, report)}{doubt}{gain}; tiles fused {plan.partition}"

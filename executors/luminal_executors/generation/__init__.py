@@ -5,6 +5,7 @@ from luminal_executors.generation.errors import ContextError, GenerationError, G
 from luminal_executors.generation.events import Delta, Ending, Finish, Score, Step
 from luminal_executors.generation.limits import Limits
 from luminal_executors.generation.requests import Request, Sampling
+from luminal_executors.generation.speech import Speech, Timestamps
 from luminal_executors.generation.vocabulary import Vocabulary
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
     "Request",
     "Sampling",
     "Score",
+    "Speech",
     "Step",
+    "Timestamps",
     "Vocabulary",
 ]

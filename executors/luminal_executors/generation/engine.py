@@ -1,23 +1,24 @@
 """The loop: plan a step, run it, and give each sequence its next token."""
 
 import itertools
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from luminal_executors.devices import Draw, Run, SamplingModel
+from luminal_executors.devices import Draw, SamplingModel
 from luminal_executors.errors import BadInputError, OutOfMemoryError
 from luminal_executors.generation.errors import GenerationError
 from luminal_executors.generation.events import Delta, Ending, Score, Step
 from luminal_executors.generation.grammars import Grammars
 from luminal_executors.generation.limits import Limits
+from luminal_executors.generation.listener import Listener, Runs
 from luminal_executors.generation.logits import score
 from luminal_executors.generation.planner import Chunk, Planner
 from luminal_executors.generation.reply import Reply
 from luminal_executors.generation.requests import Request
 from luminal_executors.generation.sequences import Job, Sequence
+from luminal_executors.generation.speech import Dictation
 from luminal_executors.generation.vocabulary import Vocabulary
 from luminal_executors.signature import Array
 
@@ -25,18 +26,19 @@ _Rows: TypeAlias = Array | list[int | Array]
 """Of logits. In place of one, there may be the token that the device has drawn from it."""
 
 
-class PagedModel(Protocol):
-    def run(self, inputs: Mapping[str, Array], /) -> Run: ...
-
-
 class Engine:
     """It owns the model's cache. One thread at a time may use it."""
 
     def __init__(
-        self, model: PagedModel, limits: Limits, vocabulary: Vocabulary | None = None
+        self,
+        model: Runs,
+        limits: Limits,
+        vocabulary: Vocabulary | None = None,
+        encoder: Runs | None = None,
     ) -> None:
         self.limits = limits
         self._model = model
+        self._listener = Listener(encoder, limits) if encoder else None
         self._sampling = model if isinstance(model, SamplingModel) else None
         self._vocabulary = vocabulary or Vocabulary()
         self._grammars = Grammars(self._vocabulary.tokenizer, limits.vocabulary)
@@ -58,7 +60,7 @@ class Engine:
             first = request.prompt[0]
             job.prompt_scores.append(Score(first, self._vocabulary.piece(first), None))
         for choice in range(request.n):
-            own = constraint and constraint.copy()
+            own = Dictation(request.speech) if request.speech else constraint and constraint.copy()
             reply = Reply(request, choice, self.limits, self._vocabulary, own)
             job.unfinished.append(Sequence(job, choice, reply, list(request.prompt)))
         self._planner.waiting += job.unfinished
@@ -77,7 +79,9 @@ class Engine:
         chunks = self._planner.plan(prompt_tokens)
         inputs, rows = self._inputs(chunks)
         try:
+            heard_ns = self._listener.add_source(inputs, chunks[0]) if self._listener else 0
             logits, step = self._run(inputs, chunks, rows)
+            step.execution_ns += heard_ns
         except OutOfMemoryError as error:
             largest = max(reversed(chunks), key=lambda chunk: chunk.end - chunk.start)
             ending = self._end(largest.sequence.job, str(error))
@@ -127,7 +131,7 @@ class Engine:
             ids += sequence.tokens[start:end]
             positions += range(start, end)
             first_pages += [len(pages)] * (end - start)
-            pages += sequence.pages[: -(-end // self.limits.page_tokens)]
+            pages += sequence.pages[: self.limits.source_pages + -(-end // self.limits.page_tokens)]
             count = max(end - sequence.skippable, 0)
             rows.append(slice(len(wanted), len(wanted) + count))
             wanted += range(len(ids) - count, len(ids))

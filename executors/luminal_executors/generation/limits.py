@@ -7,6 +7,7 @@ from luminal_executors.artifact import Artifact
 from luminal_executors.errors import ArtifactError, BadInputError
 from luminal_executors.generation.errors import ContextError
 from luminal_executors.generation.requests import Request
+from luminal_executors.generation.speech import SAMPLE, Speech
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,13 @@ class Limits:
     page_tokens: int
     sequences: int = 64
     """The most in one step."""
+    source_pages: int = 0
+    """What each sequence holds, before its own pages, of what the encoder made of its speech."""
+    window_samples: int = 0
 
     def __post_init__(self) -> None:
-        assert self.context <= self.pages * self.page_tokens, "One sequence alone must always fit."
+        room = (self.pages - self.source_pages) * self.page_tokens
+        assert self.context <= room, "One sequence alone must always fit."
 
     @classmethod
     def of(cls, artifact: Artifact, context: int | None = None) -> Self:
@@ -29,7 +34,17 @@ class Limits:
             raise ArtifactError(f"{artifact.folder} does not generate text; compile a chat model.")
         (logits,) = artifact.manifest["signature"]["outputs"]
         pages, page_tokens = paging["pages"], paging["page_tokens"]
-        return cls(logits["shape"][1], context or pages * page_tokens, pages, page_tokens)
+        source_pages, window_samples = paging.get("source_pages", 0), 0
+        if encoder := artifact.encoder:
+            (window_samples,) = encoder.manifest["signature"]["inputs"][0]["shape"]
+        return cls(
+            logits["shape"][1],
+            context or (pages - source_pages) * page_tokens,
+            pages,
+            page_tokens,
+            source_pages=source_pages,
+            window_samples=window_samples,
+        )
 
     def reply_tokens(self, request: Request) -> int:
         """The most that each choice may get."""
@@ -41,6 +56,7 @@ class Limits:
         reply = 1 if request.max_tokens is None else request.max_tokens
         if not prompt:
             raise BadInputError("The prompt is empty; send at least one token.")
+        self._check_speech(request.speech)
         if request.n < 1 or reply < 0:
             raise BadInputError("n must be at least 1, and max_tokens at least 0.")
         if prompt + reply > self.context:
@@ -59,3 +75,9 @@ class Limits:
                         f"{where} has the token id {token}, and this model's ids are 0 to "
                         f"{self.vocabulary - 1}. Use the model's own tokenizer."
                     )
+
+    def _check_speech(self, speech: Speech | None) -> None:
+        if (speech is None) == bool(self.source_pages):
+            raise BadInputError(f"This model takes {'no' if speech else 'only'} speech.")
+        if speech and len(speech.samples) > self.window_samples * SAMPLE.itemsize:
+            raise BadInputError(f"Send at most {self.window_samples} samples at a time.")

@@ -1,6 +1,7 @@
 """Reading one row of logits, without sorting it."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -34,7 +35,9 @@ def top(logits: Array, count: int) -> Array:
     return ids[np.argsort(-logits[ids], kind="stable")[:count]]
 
 
-def score(logits: Array, token: int, alternatives: int, vocabulary: Vocabulary) -> Score:
+def score(
+    logits: Array, token: int, alternatives: int, vocabulary: Vocabulary, listed: Sequence[int] = ()
+) -> Score:
     peak = logits[best(logits)]
     log_total = float(peak) + math.log(np.exp(logits - peak).sum())
 
@@ -43,6 +46,7 @@ def score(logits: Array, token: int, alternatives: int, vocabulary: Vocabulary) 
         return Score(token, vocabulary.piece(token), logprob)
 
     chosen = scored(token)
-    if alternatives:
-        chosen.top = list(map(scored, top(logits, alternatives).tolist()))
+    likeliest = top(logits, alternatives).tolist() if alternatives else []
+    if others := [*likeliest, *listed]:
+        chosen.top = list(map(scored, others))
     return chosen

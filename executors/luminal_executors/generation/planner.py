@@ -21,6 +21,9 @@ class Planner:
     """First come, first served. When pages run out, the latest to come gives up its own.
 
     So the oldest sequence always advances, and only the newest that runs can be within its prompt.
+
+    A sequence with a source shares no pages, since its tokens alone do not say what they hold. Its
+    first step is its own, so that nobody else pays for its encoder.
     """
 
     def __init__(self, limits: Limits) -> None:
@@ -30,12 +33,15 @@ class Planner:
         self._capacity = limits.pages
         self._page_tokens = limits.page_tokens
         self._most_running = limits.sequences
+        self._source_pages = limits.source_pages
 
     def plan(self, prompt_tokens: int) -> list[Chunk]:
         """A token for each sequence that is replying, and about `prompt_tokens` of prompts."""
+        if self._source_pages and self._admit():
+            return [self._advance(newcomer := self.running[-1], len(newcomer.tokens))]
         chunks: list[Chunk] = []
         room = prompt_tokens + len(self.running)
-        while room > 0 and (len(chunks) < len(self.running) or self._admit()):
+        while room > 0 and (len(chunks) < len(self.running) or self._admit_beside_others()):
             sequence = self.running[len(chunks)]
             if not self._grow(sequence):
                 break
@@ -57,13 +63,16 @@ class Planner:
             self._preempt(self.running[-1])
         self.pages = Pages(self._capacity)
 
+    def _admit_beside_others(self) -> bool:
+        return not self._source_pages and self._admit()
+
     def _admit(self) -> bool:
         """Start the next in line, with pages for all of its tokens."""
         if not self.waiting or len(self.running) == self._most_running:
             return False
         sequence, size = self.waiting[0], self._page_tokens
         found = self.pages.find(sequence.key(i, size) for i in range(sequence.skippable // size))
-        needed = -(-len(sequence.tokens) // size)
+        needed = self._source_pages + -(-len(sequence.tokens) // size)
         # A page stays spare for each that runs, or the newcomer would be preempted at once.
         if needed - self.pages.held(found) + len(self.running) > self.pages.available:
             return False
@@ -77,7 +86,7 @@ class Planner:
 
     def _grow(self, sequence: Sequence) -> bool:
         """Make room for its last token. False if the sequence itself had to make way."""
-        if len(sequence.tokens) <= len(sequence.pages) * self._page_tokens:
+        if len(sequence.tokens) <= (len(sequence.pages) - self._source_pages) * self._page_tokens:
             return True
         while not self.pages.available:
             self._preempt(latest := self.running[-1])
@@ -96,7 +105,7 @@ class Planner:
         # Each layer writes the cache before it reads, so a page can be shared in the very step
         # that fills it. That is how the choices of one request compute their prompt once.
         start, size = sequence.computed, self._page_tokens
-        for page in range(start // size, end // size):
+        for page in () if self._source_pages else range(start // size, end // size):
             self.pages.publish(sequence.pages[page], sequence.key(page, size))
         sequence.computed = end
         return Chunk(sequence, start, end)

@@ -9,6 +9,7 @@ from luminal_executors.generation.limits import Limits
 from luminal_executors.generation.logits import score
 from luminal_executors.generation.requests import Request
 from luminal_executors.generation.sampler import Sampler
+from luminal_executors.generation.speech import Dictation
 from luminal_executors.generation.transcript import Transcript
 from luminal_executors.generation.vocabulary import Vocabulary
 from luminal_executors.signature import Array
@@ -21,7 +22,7 @@ class Reply:
         choice: int,
         limits: Limits,
         vocabulary: Vocabulary,
-        constraint: Constraint | None,
+        constraint: Constraint | Dictation | None,
     ) -> None:
         self.tokens_left = limits.reply_tokens(request)
         self._request = request
@@ -49,7 +50,8 @@ class Reply:
         else:
             token = self._sampler.sample(constraint.masked(row) if constraint else row)
             if request.logprobs is not None:
-                delta.scores.append(score(row, token, request.logprobs, vocabulary))
+                listed = request.listed_ids
+                delta.scores.append(score(row, token, request.logprobs, vocabulary, listed))
         self.tokens_left -= 1
         delta.ids.append(token)
 

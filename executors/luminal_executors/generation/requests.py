@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from luminal_executors.generation.speech import Speech
+
 
 @dataclass(frozen=True)
 class Sampling:
@@ -39,7 +41,11 @@ class Request:
     """Special tokens have no text, but for these, such as the marker of a tool call."""
     logprobs: int | None = None
     """Score each token of a reply, and list this many of the likeliest in its place."""
+    listed_ids: Sequence[int] = ()
+    """These are listed after the likeliest, however unlikely they are."""
     prompt_logprobs: bool = False
     """Score the prompt's tokens too, with as many alternatives."""
     grammar: str | None = None
     """For llguidance, such as `LLMatcher.grammar_from_json_schema` gives."""
+    speech: Speech | None = None
+    """What a model with an encoder listens to."""

@@ -31,6 +31,7 @@ class Sequence:
     tokens: list[int]
     """The prompt, and the reply so far."""
     pages: list[int] = field(default_factory=list)
+    """Those of its source, if it has one, and then those of its tokens."""
     computed: int = 0
     """The tokens that are in its pages, or will be after the step that has been planned."""
     lost: int = 0

@@ -18,6 +18,7 @@ from luminal.cli import (
     models,
     platform,
     releases,
+    transcribe,
     warming,
 )
 from luminal.errors import LuminalError
@@ -30,7 +31,18 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (platform, graphs, models, releases, warming, chat, jobs, billing, accounts):
+for commands in (
+    platform,
+    graphs,
+    models,
+    releases,
+    warming,
+    chat,
+    transcribe,
+    jobs,
+    billing,
+    accounts,
+):
     app.add_typer(commands.app)
 app.add_typer(caps.app, name="caps")
 

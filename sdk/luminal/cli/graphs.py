@@ -105,8 +105,8 @@ def compile_locally(
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise InputError(f"{output} is not an empty folder; choose another, or remove it.")
     with progress() as report, _emptied_on_failure(output), server.device_errors():
-        artifact = server.compiler.compile_program(
-            load_bundle(source).main,
+        artifact = server.compiler.compile_bundle(
+            load_bundle(source),
             output,
             options,
             progress=lambda step: report(step.stage, step.fraction, step.detail),

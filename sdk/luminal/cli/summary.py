@@ -5,7 +5,16 @@ import math
 import shlex
 
 from luminal.cli.output import duration, show, show_table
-from luminal.client.records import Build, Deployment, Quote, Rate, TensorSpec, TokenQuote, TokenRate
+from luminal.client.records import (
+    Build,
+    Deployment,
+    Quote,
+    Rate,
+    SpeechQuote,
+    TensorSpec,
+    TokenQuote,
+    TokenRate,
+)
 from luminal.client.tensors import DATATYPES
 from luminal.ir.dtypes import DType
 from luminal.money import dollars
@@ -69,7 +78,11 @@ def _facts(build: Build) -> dict[str, object]:
     }
 
 
-def _prices(quote: Quote | TokenQuote) -> dict[str, str]:
+def _prices(quote: Quote | TokenQuote | SpeechQuote) -> dict[str, str]:
+    if isinstance(quote, SpeechQuote):
+        cost, time = dollars(quote.window.charge_nanousd * 1000), quote.window.execution_ns
+        heard = f"{cost} per 1,000 windows of sound ({duration(time)} each)"
+        return {"Input": heard, "Output": _token_price(quote.alone)}
     if isinstance(quote, TokenQuote):
         return _token_prices(quote)
 
@@ -86,19 +99,22 @@ def _prices(quote: Quote | TokenQuote) -> dict[str, str]:
     return prices
 
 
-def _token_prices(quote: TokenQuote) -> dict[str, str]:
-    def wording(rate: TokenRate) -> str:
-        cost = dollars(round(rate.nanousd_per_million_tokens, -5))
-        return f"{cost} per million tokens ({1e9 / max(rate.execution_ns, 1):,.0f} tokens/s)"
+def _token_price(rate: TokenRate) -> str:
+    cost = dollars(round(rate.nanousd_per_million_tokens, -5))
+    return f"{cost} per million tokens ({1e9 / max(rate.execution_ns, 1):,.0f} tokens/s)"
 
-    prices = {"Input": wording(quote.input), "Output alone": wording(quote.alone)}
+
+def _token_prices(quote: TokenQuote) -> dict[str, str]:
+    prices = {"Input": _token_price(quote.input), "Output alone": _token_price(quote.alone)}
     if quote.batched:
-        prices[f"Output in {quote.batched.batch_size} streams"] = wording(quote.batched)
+        prices[f"Output in {quote.batched.batch_size} streams"] = _token_price(quote.batched)
     return prices
 
 
 def _sample_call(deployment: Deployment) -> str:
     model = deployment.name if deployment.live else deployment.reference
+    if deployment.graph.task == "transcription":
+        return f"luminal transcribe {shlex.quote(model)} speech.mp3"
     if texts := _SAMPLE_TEXTS.get(deployment.url.rpartition("/")[2]):
         return _curl(deployment.url, {"model": model, **texts})
     sizes = deployment.quote.sizes if isinstance(deployment.quote, Quote) else {}

@@ -20,6 +20,7 @@ from luminal.client import (
     operations,
     quotas,
     releasing,
+    transcribing,
     warming,
 )
 from luminal.client import caps as capping
@@ -131,6 +132,8 @@ class Client:
     delete = _method(releasing.delete)
     infer = _method(operations.infer)
     chat = _method(chatting.chat)
+    transcribe = _method(transcribing.transcribe)
+    subtitles = _method(transcribing.subtitles)
     embed = _method(operations.embed)
     classify = _method(operations.classify)
     rerank = _method(operations.rerank)
@@ -220,6 +223,8 @@ class AsyncClient:
     delete = _async_method(releasing.delete)
     infer = _async_method(operations.infer)
     chat = _async_method(chatting.chat)
+    transcribe = _async_method(transcribing.transcribe)
+    subtitles = _async_method(transcribing.subtitles)
     embed = _async_method(operations.embed)
     classify = _async_method(operations.classify)
     rerank = _async_method(operations.rerank)

@@ -41,7 +41,7 @@ def infer_call(
     plain = any(map(tensors.is_plain, inputs.values()))
     specs = (yield from deployment(model)).graph.signature.inputs if plain else []
     body, length = tensors.encode_request(tensors.as_arrays(inputs, specs))
-    headers = {tensors.HEADER_LENGTH: str(length), **_once(idempotency_key)}
+    headers = {tensors.HEADER_LENGTH: str(length), **once(idempotency_key)}
     return Call("POST", f"/v2/models/{segment(model)}/infer", headers=headers, content=body)
 
 
@@ -176,7 +176,7 @@ def _listed(texts: str | Sequence[str]) -> list[str]:
 
 
 def json_call(path: str, fields: Mapping[str, object], idempotency_key: str | None) -> Call:
-    headers = {"Content-Type": "application/json", **_once(idempotency_key)}
+    headers = {"Content-Type": "application/json", **once(idempotency_key)}
     return Call("POST", path, headers=headers, content=json.dumps(fields).encode())
 
 
@@ -184,5 +184,5 @@ def _post_texts(path: str, fields: Mapping[str, object], idempotency_key: str | 
     return (yield from send(json_call(path, fields, idempotency_key))).json()
 
 
-def _once(idempotency_key: str | None) -> dict[str, str]:
+def once(idempotency_key: str | None) -> dict[str, str]:
     return {} if idempotency_key is None else {"Idempotency-Key": quote(idempotency_key)}

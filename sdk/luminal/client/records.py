@@ -121,6 +121,7 @@ class CacheFootprint(Order):
     context: int = Field(ge=2, le=2**40, description="The most tokens that the model was made for.")
     page_tokens: int = Field(ge=1, le=2**40)
     page_bytes: int = Field(ge=1, le=2**60)
+    source_pages: int = Field(default=0, ge=0, le=2**40, description="For each stream's speech.")
 
 
 class Footprint(Order):
@@ -194,6 +195,13 @@ class TokenQuote(Record):
     batched: TokenRate | None
 
 
+class SpeechQuote(Record):
+    """Each window of sound costs as much as a full one, and its tokens come on top."""
+
+    window: Rate
+    alone: TokenRate = Field(description="Of output.")
+
+
 class Build(Record):
     """A version on one device."""
 
@@ -202,7 +210,7 @@ class Build(Record):
     artifact: str | None
     budget: float = Field(description="The seconds of search behind the artifact.")
     allotment: Allotment | None = None
-    quote: Quote | TokenQuote | None
+    quote: Quote | TokenQuote | SpeechQuote | None
 
 
 class Canary(Record):

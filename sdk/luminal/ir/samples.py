@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from luminal.errors import ShapeError
-from luminal.ir import caches, dims, paging
+from luminal.ir import caches, dims
 from luminal.ir.dims import Dim, Name
 from luminal.ir.dtypes import Array, DType
 from luminal.ir.node import Node, postorder
@@ -50,7 +50,7 @@ def trial_step(program: Program, seed: int = 0) -> dict[str, Array]:
     """Inputs to check a paged program on."""
     assert program.paging is not None
     layout = program.paging.trial(caches.capacity(program))
-    sizes = {str(paging.INPUTS[name][0]): len(value) for name, value in layout.items()}
+    sizes = {str(program.inputs[name].shape[0]): len(value) for name, value in layout.items()}
     return sample_inputs(program, sizes, seed) | layout
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from luminal.bundle import TEMPLATE, ChatTask
+from luminal.bundle import TEMPLATE, ChatTask, GeneratingTask
 from luminal.errors import FormatError
 from luminal.ir import caches, paging
 from luminal.ir.dtypes import DType
@@ -22,7 +22,9 @@ def decode_chat(record: Record) -> ChatTask:
 
 
 def check_chat(task: ChatTask, program: Program, assets: Mapping[str, bytes]) -> None:
-    _check_step(program, task)
+    check_step(program, task)
+    if program.paging and program.paging.source_tokens:
+        raise FormatError("a chat model's step takes no source")
     check_limit(len(task.end_tokens), schema.MAX_END_TOKENS, "end tokens")
     for token in task.end_tokens:
         if not 0 <= token < task.vocabulary:
@@ -40,9 +42,9 @@ def check_chat(task: ChatTask, program: Program, assets: Mapping[str, bytes]) ->
         raise FormatError(f"the asset {TEMPLATE!r} is not UTF-8") from None
 
 
-def _check_step(program: Program, task: ChatTask) -> None:
+def check_step(program: Program, task: GeneratingTask) -> None:
     if program.paging is None or program.packing is not None:
-        raise FormatError("a chat model's graph must be a paged step")
+        raise FormatError(f"a {task.kind} model's graph must be a paged step")
     outputs = {name: (node.shape, node.dtype) for name, node in program.outputs.items()}
     if outputs != {"logits": ((paging.WANTED, task.vocabulary), DType.FLOAT32)}:
         raise FormatError(
@@ -52,7 +54,7 @@ def _check_step(program: Program, task: ChatTask) -> None:
         raise FormatError(f"a context of {task.context} has no room for a prompt and a reply")
     check_limit(task.context, schema.MAX_CONTEXT, "tokens of context")
     page_tokens = program.paging.page_tokens
-    if (pages := caches.capacity(program)) != (needed := -(-task.context // page_tokens)):
+    if (pages := caches.capacity(program)) != (needed := program.paging.pages(task.context)):
         raise FormatError(f"a context of {task.context} takes {needed} pages of cache, not {pages}")
     if not (per_token := caches.page_bytes(program) // page_tokens):
         raise FormatError("the caches hold less than a byte for each token")

@@ -285,7 +285,8 @@ class _Graph:
 def _paging(data: object) -> Paging:
     with at("the paging"):
         record = Record(data)
-        paging = Paging(record.take("page_tokens", int))
+        source_tokens = record.take("source_tokens", int) if "source_tokens" in record else 0
+        paging = Paging(record.take("page_tokens", int), source_tokens)
         record.finish()
         return paging
 

@@ -86,7 +86,7 @@ def _graph(program: Program, tensors: _Tensors) -> dict[str, Any]:
             "longest": int(packing.longest),
         }
     if program.paging is not None:
-        graph["paging"] = asdict(program.paging)
+        graph["paging"] = {name: size for name, size in asdict(program.paging).items() if size}
     return graph
 
 

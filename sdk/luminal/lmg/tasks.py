@@ -12,6 +12,7 @@ from luminal.bundle import (
     EmbeddingTask,
     Task,
     TensorTask,
+    TranscriptionTask,
 )
 from luminal.errors import FormatError
 from luminal.ir import dims
@@ -22,6 +23,7 @@ from luminal.ir.program import Program
 from luminal.ir.signature import broken_guard
 from luminal.lmg.chat import check_chat, decode_chat
 from luminal.lmg.schema import Record, checked_text
+from luminal.lmg.transcription import check_transcription, decode_transcription
 
 
 def decode_task(record: Record) -> Task:
@@ -36,6 +38,8 @@ def decode_task(record: Record) -> Task:
             task = ClassificationTask(record.take("vocabulary", int), labels)
         case "chat":
             task = decode_chat(record)
+        case "transcription":
+            task = decode_transcription(record)
         case _:
             raise FormatError(f"the kind {kind!r} is unknown; upgrade luminal-cloud")
     record.finish()
@@ -54,6 +58,8 @@ def check_task(bundle: Bundle) -> None:
             _check_labels(program, task.labels)
         case ChatTask():
             check_chat(task, program, bundle.assets)
+        case TranscriptionTask():
+            check_transcription(task, bundle)
     _check_vocabulary(program, task.vocabulary)
     _check_tokenizer(bundle.assets.get(TOKENIZER), task.vocabulary)
 

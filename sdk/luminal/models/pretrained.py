@@ -22,7 +22,7 @@ _TOKENIZER_CONFIG = "tokenizer_config.json"
 _TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 
 
-class _Kind(BaseModel):
+class Kind(BaseModel):
     model_type: str | None = None
     architectures: list[str] | None = None
 
@@ -38,7 +38,7 @@ class _Token(BaseModel):
     content: str
 
 
-class _Added(BaseModel):
+class Added(BaseModel):
     added_tokens: list[_Token] | None = None
 
 
@@ -55,7 +55,7 @@ def is_chat(folder: Folder) -> bool:
     """Whether it was made to generate text. Sentence-transformers may pool such a model instead."""
     if folder.has("modules.json") or not folder.has("config.json"):
         return False
-    kind = folder.settings("config.json", _Kind)
+    kind = folder.settings("config.json", Kind)
     causal = any(name.endswith("ForCausalLM") for name in kind.architectures or ())
     return causal or kind.model_type in get_args(Family)
 
@@ -63,7 +63,7 @@ def is_chat(folder: Folder) -> bool:
 def read_folder(folder: Folder, overlay: Folder | None = None) -> Checkpoint:
     """An `overlay`, such as an adapter's folder, may bring its own tokenizer and template."""
     config = folder.settings("config.json", Config)
-    for head in folder.settings("config.json", _Kind).architectures or ():
+    for head in folder.settings("config.json", Kind).architectures or ():
         if not head.endswith("ForCausalLM"):
             raise UnsupportedError(
                 f"{folder.name} is a {head}, which does not generate text; import it with "
@@ -107,7 +107,7 @@ def _language(folders: list[Folder], config: Config) -> Language:
     ends = config.eos_token_id if ends is None else ends
     ends = [ends] if isinstance(ends, int) else list(ends or ())
     # A model that was tuned to chat often names the end of a turn only in its tokenizer.
-    added = source.settings(TOKENIZER, _Added).added_tokens or ()
+    added = source.settings(TOKENIZER, Added).added_tokens or ()
     ends += [token.id for token in added if token.content == specials.get("eos_token")]
     return Language(tokenizer, next(filter(None, map(_template, folders)), None), specials, ends)
 

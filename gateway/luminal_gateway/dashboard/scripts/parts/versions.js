@@ -25,6 +25,9 @@ export function state(version) {
 /** Measured with a request alone in its batch. */
 export function price({ quote }) {
   if (!quote) return "–";
+  if (quote.window) {
+    return [money(1000n * quote.window.charge_nanousd), h("small", "a thousand windows of sound")];
+  }
   return quote.input
     ? [money(quote.alone.nanousd_per_million_tokens), h("small", "a million output tokens")]
     : [money(1000n * quote.alone.charge_nanousd), h("small", "a thousand requests")];

@@ -1,0 +1,1 @@
+"""From an uploaded recording to its transcript."""

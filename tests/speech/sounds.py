@@ -1,0 +1,33 @@
+"""Spoken recordings, and the same sound in other containers."""
+
+import io
+from pathlib import Path
+
+import av
+import numpy as np
+
+from luminal.bundle import SAMPLE_RATE
+
+FOLDER = Path(__file__).parent / "recordings"
+SENTENCE = Path(__file__).parents[2] / "examples" / "speech.ogg"
+STORY, GERMAN = FOLDER / "story.ogg", FOLDER / "german.ogg"
+
+
+def samples_of(file):
+    """Mono int16 at 16 kHz, without the product's own decoder."""
+    resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE)
+    with av.open(str(file)) as source:
+        frames = [x for frame in (*source.decode(audio=0), None) for x in resampler.resample(frame)]
+    return np.concatenate([frame.to_ndarray()[0] for frame in frames])
+
+
+def encoded(samples, container="wav", codec="pcm_s16le", rate=SAMPLE_RATE, layout="mono", **more):
+    """`samples` are int16: mono, or a row for each channel. They are resampled to `rate`."""
+    channels = np.ascontiguousarray(np.atleast_2d(samples))
+    given = av.AudioLayout(layout if len(channels) > 1 else "mono")
+    frame = av.AudioFrame.from_ndarray(channels, "s16p", given)
+    frame.sample_rate, frame.pts = more.pop("given_rate", SAMPLE_RATE), 0
+    with av.open(file := io.BytesIO(), "w", container) as target:
+        track = target.add_stream(codec, rate, layout=layout, **more)
+        target.mux([*track.encode(frame), *track.encode(None)])
+    return file.getvalue()
