@@ -67,13 +67,22 @@ def load_bundle(
             f"{path.name} is a checkpoint, which holds no graph that Luminal can read. Load the "
             "module in PyTorch and pass it to luminal.from_torch()."
         )
-    bundle = _IMPORTERS[suffix](path).bundle() if suffix in _IMPORTERS else lmg.read(path)
+    bundle = _from_file(path, suffix)
     if storage is not None and isinstance(bundle.task, ChatTask):
         raise UnsupportedError(
             f"The weights of {path.name} are fixed; export it again from its folder or GGUF file."
         )
     dtype = _float(storage, path.name)
     return bundle if dtype is None else with_weights_as(bundle, dtype)
+
+
+def _from_file(path: Path, suffix: str) -> Bundle:
+    if suffix == ".safetensors":
+        from luminal.models import yolo
+
+        if yolo.is_yolo(path):
+            return yolo.read_yolo(path).bundle()
+    return _IMPORTERS[suffix](path).bundle() if suffix in _IMPORTERS else lmg.read(path)
 
 
 def _starts_as_gguf(path: Path) -> bool:
