@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from luminal.ir import caches, dims
+from luminal.ir import caches, dims, work
 from luminal.ir.dims import Dim, Name
 from luminal.ir.node import Node
 from luminal.ir.program import Program
 from luminal_executors.signature import Size
+
+_COUNTABLE = 2**59  # Elements whose bytes, all added up, still fit in 63 bits.
 
 
 def signature(program: Program) -> dict[str, Any]:
@@ -27,8 +29,16 @@ def signature(program: Program) -> dict[str, Any]:
             }
             for binding in program.bindings
         ],
-        "guards": [{"value": size(x), "fault": fault} for x, fault in program.guards.items()],
+        "guards": [{"value": size(x), "fault": fault} for x, fault in _guards(program).items()],
     }
+
+
+def _guards(program: Program) -> Mapping[Dim, str]:
+    """The graph's own see to each tensor alone, but native code also adds their sizes up."""
+    room = _COUNTABLE - work.operations(program)
+    if dims.bounds(room)[0] >= 0:
+        return program.guards
+    return {**program.guards, room: "its tensors together have too many elements"}
 
 
 def paging(program: Program) -> dict[str, int] | None:

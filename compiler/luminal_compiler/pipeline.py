@@ -14,6 +14,7 @@ import numpy as np
 
 from luminal.errors import CompileError
 from luminal.ir.program import Program
+from luminal_compiler import limits
 from luminal_compiler.backend import Backend
 from luminal_compiler.cpu.toolchain import find_compiler
 from luminal_compiler.cpu.workshop import cpu_backend
@@ -55,8 +56,9 @@ def compile_program(
     It is verified here if this machine has its device, and otherwise when it is first loaded.
     Setting `stop`, or Ctrl-C, ends the search early with the best schedules so far.
     """
+    limits.check(program)
     backend, tell = _backend(options), progress or (lambda _: None)
-    with all_or_nothing(folder) as folder:
+    with all_or_nothing(folder) as folder, limits.within_memory():
         compilation = _Compilation(program, folder, options, backend, tell, lease)
         return compilation.finish(*compilation.choose(stop or Event()))
 

@@ -5,7 +5,7 @@ Each job starts a new worker, so this module keeps its imports light: it never s
 
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from luminal.bundle import MAIN
 from luminal.client.records import Allotment, Precision, Progress
 from luminal.ir import caches
 from luminal_infra.settings import Settings
+from luminal_scheduler.allowance import Allowance
 from luminal_scheduler.cluster import borrow_device
 from luminal_scheduler.devices import DEVICES
 from luminal_scheduler.lease import lease
@@ -55,7 +56,7 @@ def compile_task(job: Job, settings: Settings) -> Iterator[Progress | Built]:
     turn = partial(lease, settings.run_folder, borrow_device(DEVICES[job.device], job.id))
     import luminal_compiler as compiler  # Slow to import, and the gateway has no use for it.
 
-    storage = Storage(settings)
+    allowance, storage = Allowance(settings, job.budget), Storage(settings)
     bundle = lmg.read(storage.graph_file(job.org_id, job.graph_id))
     if job.allotment:
         step = caches.resized(bundle.main, job.allotment.cache_pages)
@@ -74,13 +75,14 @@ def compile_task(job: Job, settings: Settings) -> Iterator[Progress | Built]:
         nonlocal latest
         latest = Progress(stage=step.stage, fraction=step.fraction, detail=step.detail)
 
-    with storage.scratch() as scratch, ThreadPoolExecutor(1) as thread:
+    with storage.scratch() as scratch:
         folder = Path(scratch) / "artifact"
-        compiling = thread.submit(
-            compiler.compile_bundle, bundle, folder, options, progress=note, lease=turn
+        compiling = allowance.start(
+            partial(compiler.compile_bundle, bundle, folder, options, progress=note, lease=turn)
         )
         reported = None
         while not wait([compiling], _REPORT_EVERY_SECONDS).done:
+            allowance.check()
             if latest is not None and latest != reported:
                 yield (reported := latest)
         compiling.result()

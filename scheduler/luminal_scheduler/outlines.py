@@ -28,7 +28,7 @@ from luminal.lmg.tasks import decode_task
 from luminal.tensorfile import read_tensors, write_tensors
 from luminal_scheduler.served import ServedGraph
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when the file or the batching proof changes. Outlines are then made again."""
 
 
@@ -54,6 +54,7 @@ def write(graph: ServedGraph, file: Path) -> None:
         "paging": program.paging and asdict(program.paging),
         "batching": batching and _batching(batching),
         "not_batched_because": graph.not_batched_because,
+        "operations": encode_dim(graph.operations),
     }
     assets = {name: np.frombuffer(content, np.uint8) for name, content in bundle.assets.items()}
     write_tensors(file, assets, {"outline": json.dumps(outline, default=int)})
@@ -69,6 +70,7 @@ def read(file: Path) -> ServedGraph:
         Bundle({MAIN: program}, decode_task(Record(outline["task"])), assets=assets),
         outline["batching"] and reader.batching(program, **outline["batching"]),
         outline["not_batched_because"],
+        reader.dim(outline["operations"]),
     )
 
 
@@ -100,13 +102,13 @@ class _Reader:
         packing = None
         if outline["packing"]:
             offsets, tokens, longest = outline["packing"]
-            packing = Packing(inputs[offsets], self._dim(tokens), longest)
+            packing = Packing(inputs[offsets], self.dim(tokens), longest)
         return _Hollow(
             inputs,
             {name: self._zeros(*port) for name, port in outline["outputs"].items()},
             {name: State.blank(node, node) for name, node in states.items()},
             packing,
-            {self._dim(value): fault for value, fault in outline["guards"]},
+            {self.dim(value): fault for value, fault in outline["guards"]},
             outline["paging"] and Paging(**outline["paging"]),
         )
 
@@ -122,18 +124,18 @@ class _Reader:
         )
 
     def _cut(self, axis: int, unit: str, inner: object) -> Cut:
-        return Cut(axis, self._name(unit), self._dim(inner))
+        return Cut(axis, self._name(unit), self.dim(inner))
 
     def _zeros(self, sizes: list[object], dtype: str) -> Node:
         shape, kind = self._port(sizes, dtype)
         return primitives.full(shape, 0, kind)
 
     def _port(self, sizes: list[object], dtype: str) -> tuple[dims.Shape, DType]:
-        return tuple(map(self._dim, sizes)), DType.of(dtype)
+        return tuple(map(self.dim, sizes)), DType.of(dtype)
 
     def _name(self, name: str) -> Name:
         (found,) = dims.names(self._sizes[name])
         return found
 
-    def _dim(self, data: object) -> Dim:
+    def dim(self, data: object) -> Dim:
         return parse_dim(data, self._sizes)

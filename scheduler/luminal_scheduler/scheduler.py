@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from luminal.client.footprints import footprint
 from luminal.client.records import Allotment, NewDeployment
 from luminal.errors import InputError
-from luminal.ir import signature
+from luminal.ir import dims, signature
 from luminal.ir.dtypes import Array
 from luminal_executors import BadInputError
 from luminal_executors.generation import ContextError, Limits, Request
@@ -139,6 +139,8 @@ class Scheduler:
                 f"Use {version.route}."
             )
         sizes = [signature.bind(model.graph.bundle.main, inputs) for inputs in parts]
+        for each in sizes:
+            self._check_work(dims.evaluate(model.graph.operations, each))
         replies = list(map(model.graph.reply_bytes, sizes))
         self._check_reply(sum(replies), "Send smaller inputs.")
         dispatcher = self.dispatchers[model.build.device]
@@ -196,6 +198,13 @@ class Scheduler:
         if nbytes > (most := self._settings.max_reply_bytes):
             raise TooLargeError(
                 f"The outputs would take {nbytes:,} bytes, and the limit is {most:,}. {fix}"
+            )
+
+    def _check_work(self, operations: int) -> None:
+        if operations > (most := self._settings.max_request_operations):
+            raise TooLargeError(
+                f"These inputs would take {operations:,} operations, and the limit is "
+                f"{most:,.0f}. Send smaller inputs."
             )
 
     def _allot(self, org_id: int, wanted: NewDeployment) -> dict[str, Allotment | None]:

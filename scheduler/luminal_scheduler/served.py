@@ -9,8 +9,9 @@ from luminal import lmg
 from luminal.bundle import Bundle, GeneratingTask, TranscriptionTask
 from luminal.client.records import Allotment
 from luminal.errors import UnsupportedError
-from luminal.ir import dims, independence
+from luminal.ir import dims, independence, work
 from luminal.ir.batching import Batching
+from luminal.ir.dims import Dim
 from luminal_executors.generation import Limits
 
 
@@ -19,6 +20,8 @@ class ServedGraph:
     bundle: Bundle
     batching: Batching | None
     not_batched_because: str | None
+    operations: Dim = 0
+    """Of one call. A step of generation has none here, since its engine bounds it."""
 
     def limits(self, allotment: Allotment) -> Limits:
         task, paging = self.bundle.task, self.bundle.main.paging
@@ -48,7 +51,7 @@ def read_servable(file: Path) -> ServedGraph:
             f"The graph keeps state between calls ({', '.join(states)}), but any executor may "
             "answer any request. Make each state an input and an output, or use lm.compile."
         )
-    proof = independence.prove(bundle.main)
+    proof, operations = independence.prove(bundle.main), work.operations(bundle.main)
     if isinstance(proof, Batching):
-        return ServedGraph(bundle, proof, None)
-    return ServedGraph(bundle, None, proof.reason)
+        return ServedGraph(bundle, proof, None, operations)
+    return ServedGraph(bundle, None, proof.reason, operations)

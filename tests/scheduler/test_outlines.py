@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from luminal.bundle import Bundle
-from luminal.ir import independence, signature
+from luminal.ir import independence, signature, work
 from luminal.ir.batching import Batching
 from luminal_gateway.accounts import Accounts
 from luminal_infra.settings import Settings
@@ -23,7 +23,7 @@ from tests.sdk.lmg.test_chat import ASSETS, TASK
 def facts(graph):
     program, batching = graph.bundle.main, graph.batching
     return (
-        (graph.bundle.task, graph.bundle.assets, graph.not_batched_because),
+        (graph.bundle.task, graph.bundle.assets, graph.not_batched_because, graph.operations),
         (signature.describe(program), program.bindings, list(program.guards.items())),
         (program.packing, program.paging),
         batching and (batching.rows, batching.tokens, batching.inputs, batching.outputs),
@@ -35,7 +35,7 @@ def test_an_outline_keeps_all_that_a_request_meets(tmp_path):
     for program in [*map(random_program, range(60)), packed_program("x + 1")]:
         proof = independence.prove(program)
         verdict = (proof, None) if isinstance(proof, Batching) else (None, proof.reason)
-        graphs.append(ServedGraph(Bundle({"main": program}), *verdict))
+        graphs.append(ServedGraph(Bundle({"main": program}), *verdict, work.operations(program)))
     assert any(graph.bundle.main.guards for graph in graphs) and graphs[-1].batching
     for graph in graphs:
         outlines.write(graph, tmp_path / "outline")

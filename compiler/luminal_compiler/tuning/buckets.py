@@ -1,15 +1,14 @@
 """The sizes to tune for. A model gets one plan for each, and any plan is right for all sizes."""
 
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from luminal.errors import ShapeError
 from luminal.ir import caches, dims
-from luminal.ir.node import Node, toposort
-from luminal.ir.ops import REDUCTIONS, Op
+from luminal.ir.ops import REDUCTIONS
 from luminal.ir.program import Program
 from luminal.ir.samples import fit_sizes
+from luminal.ir.work import runs, steps
 from luminal_compiler.terms import Sizes
 
 INTERPRETABLE = 16_000_000_000
@@ -93,8 +92,8 @@ def fit(program: Program, wanted: dict[str, int]) -> dict[str, int] | None:
 def work(program: Program, sizes: Sizes) -> int:
     """Roughly the operations of one call."""
     inner = sum(
-        times * dims.evaluate(node.sources[0].size, sizes)
-        for node, times in _runs(program.roots, sizes)
+        dims.evaluate(times, sizes) * dims.evaluate(node.sources[0].size, sizes)
+        for node, times in runs(program.roots)
         if node.op in REDUCTIONS
     )
     return inner + ported(program, sizes)
@@ -105,18 +104,12 @@ def ported(program: Program, sizes: Sizes) -> int:
     return sum(dims.evaluate(x.size, sizes) for x in (*program.inputs.values(), *program.roots))
 
 
-def _runs(roots: Sequence[Node], sizes: Sizes) -> Iterator[tuple[Node, int]]:
-    """Each node, and how often it is computed."""
-    for node in toposort(roots):
-        yield node, 1
-        if node.op is Op.SCAN:
-            count = dims.evaluate(node.arg.count, sizes)
-            yield from ((inner, count * times) for inner, times in _runs(node.arg.results, sizes))
-
-
 def _affordable(program: Program, sizes: Sizes, loads: Loads) -> bool:
-    elements, steps = ported(program, sizes), sum(n for _, n in _runs(program.roots, sizes))
-    return work(program, sizes) <= loads.most_work and elements <= _TOO_LARGE and steps <= _TOO_LONG
+    return (
+        work(program, sizes) <= loads.most_work
+        and ported(program, sizes) <= _TOO_LARGE
+        and steps(program, sizes) <= _TOO_LONG
+    )
 
 
 def _wanted(program: Program, loads: Loads) -> list[dict[str, int]]:
