@@ -68,7 +68,7 @@ def time_pages(tab, month):
     heading("Page, in Chromium", "First, ms", "Median, ms", "Slowest, ms")
     for title, path in pages.items():
         times = [
-            tab.visit("playground").page.evaluate(_TIME_A_VISIT, f"#/{path}")
+            float(tab.visit("playground").page.evaluate(_TIME_A_VISIT, f"#/{path}"))
             for _ in range(REPEATS)
         ]
         assert not tab.page.get_by_role("alert").count() and not tab.errors
