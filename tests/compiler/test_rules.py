@@ -16,6 +16,7 @@ from luminal_compiler.lowering.plan import Buffer
 from luminal_compiler.rewriting.egraph import RULES
 from tests.compiler import graphs
 from tests.compiler.building import assert_matches_interpreter, build, plan, rules_used
+from tests.selecting import only
 
 SIZE = st.integers(2, 40)
 FLOAT = st.sampled_from(["float32", "float64"])
@@ -165,7 +166,7 @@ def test_all_extractions_of_an_e_graph_agree():
         holds(everything(), None, 0, extraction=seed)
 
 
-@pytest.mark.parametrize("left_out", [*RULES, "all"])
+@pytest.mark.parametrize("left_out", only(["all"], of=[*RULES, "all"]))
 def test_results_do_not_depend_on_any_rule(left_out):
     rules = tuple(rule for rule in RULES if left_out not in (rule, "all"))
     holds(everything(), None, 0, rules=rules)

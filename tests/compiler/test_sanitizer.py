@@ -17,6 +17,7 @@ from tests.compiler import graphs
 from tests.compiler.building import NATIVE, THREADS, WIDE, build
 from tests.compiler.test_steps import attention, conversation
 from tests.random_graphs import random_inputs, random_program
+from tests.selecting import only
 
 SANITIZED = {"command": ("gcc",), "flags": ("-fsanitize=address", "-O1")}
 RUN = f"""
@@ -46,10 +47,7 @@ def assert_clean_and_right(built, program, calls):
         assert_close(outputs, interpreter.run(program, inputs, state))
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [*range(2000, 2012), *(pytest.param(n, marks=pytest.mark.long) for n in range(2012, 2150))],
-)
+@pytest.mark.parametrize("seed", only(range(2000, 2005), of=range(2000, 2150)))
 def test_a_random_graph_stays_within_its_memory(seed, tmp_path):
     program = random_program(seed)
     built = build(program, tmp_path, seed, target=WIDE if seed % 4 == 0 else NATIVE, **SANITIZED)

@@ -19,6 +19,7 @@ from tests import decoders
 from tests.compiler import graphs
 from tests.compiler.building import NATIVE, TARGETS, WIDE, assert_matches_interpreter, build, plan
 from tests.decoders import step
+from tests.selecting import only
 
 KINDS = ("q8", "q4", "q5", "q4k", "q6k")
 # Each way to multiply bytes: with VNNI, without it, and spelled out.
@@ -85,7 +86,7 @@ def test_a_step_copies_no_cache_and_stores_no_scores():
     assert max(nbytes) < 10_000
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", only(["q8", "q5", "q4k"], of=KINDS))
 def test_a_quantised_weight_is_multiplied_exactly_and_stays_small(kind, tmp_path):
     program, weight = product(kind, columns=250)
     built = build(program, tmp_path, 0)
@@ -95,7 +96,7 @@ def test_a_quantised_weight_is_multiplied_exactly_and_stays_small(kind, tmp_path
     assert (tmp_path / "weights.bin").stat().st_size < 1.05 * stored
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", only(["q8", "q4", "q6k"], of=KINDS))
 @pytest.mark.parametrize("target", BYTES, ids=lambda target: target.name)
 def test_fast_precision_multiplies_the_codes_as_bytes(kind, target, tmp_path):
     (program, _), inputs = product(kind), {"x": graphs.normal(19, 512)}

@@ -100,7 +100,10 @@ def rows(kernel, sizes):
 
 @pytest.mark.parametrize(
     ("make", "gpu"),
-    [(MODELS["minilm"], "t4"), (lambda: llama("q8", layers=1), "h100")],
+    [
+        pytest.param(MODELS["minilm"], "t4", marks=pytest.mark.long),
+        (lambda: llama("q8", layers=1), "h100"),
+    ],
     ids=["minilm", "llama q8"],
 )
 def test_the_smallest_and_largest_calls_spill_nothing_and_use_tensor_cores(

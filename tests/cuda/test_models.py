@@ -16,6 +16,7 @@ from tests import decoders
 from tests.compiler.building import assert_matches_interpreter
 from tests.compiler.graphs import normal, weight
 from tests.cuda.building import build
+from tests.selecting import only
 
 
 def transformer():
@@ -63,24 +64,21 @@ MODELS = {
     "q4 prompts": lambda: decoder("q4", 16),
 }
 # The estimator's own choice, and random ones.
-CASES = [("h100", None), ("h100", 0), ("t4", 1)]
-CASES += [pytest.param(gpu, n, marks=pytest.mark.long) for n, gpu in enumerate([*GPUS] * 2, 2)]
+CASES = [("h100", None), ("h100", 0), ("t4", 1), *((x, n) for n, x in enumerate([*GPUS] * 2, 2))]
 
 
-@pytest.mark.parametrize(("gpu", "seed"), CASES[1:])
+@pytest.mark.parametrize("case", only([("t4", 1)], of=CASES[1:]), ids=str)
 @pytest.mark.parametrize("name", MODELS)
-def test_a_model_equals_the_interpreter(name, gpu, seed, tmp_path):
-    program, sizes, calls = MODELS[name]()
+def test_a_model_equals_the_interpreter(name, case, tmp_path):
+    (gpu, seed), (program, sizes, calls) = case, MODELS[name]()
     built = build(program, tmp_path, seed, gpu=gpu, sizes=sizes)
     assert_matches_interpreter(built, program, calls)
 
 
-@pytest.mark.parametrize(("gpu", "seed"), CASES)
+@pytest.mark.parametrize("case", only([("h100", None)], of=CASES), ids=str)
 @pytest.mark.parametrize("name", MODELS)
-def test_a_narrowed_model_is_nearer_to_its_own_graph_than_that_is_to_exact(
-    name, gpu, seed, tmp_path
-):
-    exact, sizes, calls = MODELS[name]()
+def test_a_narrowed_model_is_nearer_to_its_own_graph_than_that_is_to_exact(name, case, tmp_path):
+    (gpu, seed), (exact, sizes, calls) = case, MODELS[name]()
     capability = GPUS[gpu].capability
     truth = interpreter.run(exact, calls[0])
     program, formats = choose_formats(
@@ -95,7 +93,7 @@ def test_a_narrowed_model_is_nearer_to_its_own_graph_than_that_is_to_exact(
     assert distances.of_norm(actual, expected) < distances.of_norm(expected, truth) / 2
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", only(["convnet", "q4 prompts"], of=MODELS))
 def test_attention_and_other_float32_dots_stay_near_on_tensor_cores(name, tmp_path):
     program, sizes, calls = MODELS[name]()
     if program.paging:

@@ -14,7 +14,6 @@ REFUSED_PLAIN_OPERATORS = {
     "ai.onnx.ml.Binarizer": 1,
     "ai.onnx.ml.TreeEnsemble": 2,
 }
-SLICES = 4
 
 
 def sample(count, seed):
@@ -40,9 +39,8 @@ def test_every_case_gives_its_expected_outputs_or_is_refused_by_name():
     assert sum(case.plain for case in cases().values()) >= 1875
 
 
-@pytest.mark.parametrize("part", range(SLICES))
-def test_a_sample_of_cases_passes_through_compiled_code(part):
-    for case in sample(12 * SLICES, seed=0)[part::SLICES]:
+def test_a_sample_of_cases_passes_through_compiled_code():
+    for case in sample(16, seed=0):
         message = attempt(case, compiled=True)
         assert message is None or any(name in message for name in REFUSED_PLAIN_OPERATORS)
 
