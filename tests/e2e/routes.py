@@ -33,6 +33,8 @@ class Route:
     role: str | None
     body: object = None
     audited: bool = False
+    files: dict | None = None
+    """With these, the body is a form."""
 
     @property
     def method(self):
@@ -52,7 +54,8 @@ class Route:
             return re.sub(r"<(\w+)>", lambda match: things[match[1]], text)
 
         body = json.loads(filled(json.dumps(self.body)))
-        return http.request(self.method, filled(self.path), json=body, **options)
+        content = {"data": body, "files": self.files} if self.files else {"json": body}
+        return http.request(self.method, filled(self.path), **content, **options)
 
 
 def change(name, role, body=None):
@@ -70,6 +73,7 @@ ROUTES = [
     Route("POST /v1/embeddings", "inference", MODEL | {"input": "Hi"}),
     Route("POST /v1/classify", "inference", MODEL | {"input": "Hi"}),
     Route("POST /v1/rerank", "inference", MODEL | {"query": "Hi", "documents": ["Hi"]}),
+    Route("POST /v1/audio/transcriptions", "inference", MODEL, files={"file": b"RIFF"}),
     Route("GET /v1/models", "inference"),
     Route("GET /v1/models/{name}", "inference"),
     Route("GET /v2", "inference"),

@@ -11,6 +11,7 @@ from luminal.bundle import SAMPLE_RATE
 FOLDER = Path(__file__).parent / "recordings"
 SENTENCE = Path(__file__).parents[2] / "examples" / "speech.ogg"
 STORY, GERMAN = FOLDER / "story.ogg", FOLDER / "german.ogg"
+PLAIN_PROMPT = "welcome aboard this is your driver speaking we hope you enjoy the trip"
 
 
 def samples_of(file):

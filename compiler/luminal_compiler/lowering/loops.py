@@ -9,7 +9,7 @@ from luminal.ir.ops import Op
 from luminal_compiler import tiles
 from luminal_compiler.lowering.frame import Frame
 from luminal_compiler.terms import Axis, Sizes, extent, new_axis, volume
-from luminal_compiler.tiles import Kind, Step, Value
+from luminal_compiler.tiles import Kernel, Kind, Step, Value
 
 # The most elements of a packed operand for each point of the grid.
 _PACKED_DEPTH = 1 << 14
@@ -47,6 +47,20 @@ def _merge(step: Step, outer: Axis, inner: Axis) -> Step:
         vector=both if step.vector == inner else step.vector,
         reduce=step.reduce and replace(step.reduce, over=merged(step.over)),
     )
+
+
+def one_at_a_time(kernel: Kernel, singles: Axis) -> Kernel:
+    """A tile can be cut between sequences only if no vector runs across them.
+
+    Where each head has keys of its own, its running totals have no other axis to lie along.
+    """
+
+    def scalar(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+        across = {step for step in steps if step.vector == singles and not step.reduce}
+        return tuple(replace(step, vector=None) if step in across else step for step in steps)
+
+    head, loop, tail = map(scalar, (kernel.head, kernel.loop, kernel.tail))
+    return replace(kernel, head=head, loop=loop, tail=tail)
 
 
 def _reusing(step: Step) -> list[Axis]:

@@ -80,7 +80,8 @@ class _Lowering:
         bounds = tuple(map(self._bound, group.limits))
         frame.singles = tiles.between(bounds) if self.context.decoding else None
         if self.stream:
-            yield replace(one_pass(group, self.grid, frame, sizes, self._step), bounds=bounds)
+            kernel = replace(one_pass(group, self.grid, frame, sizes, self._step), bounds=bounds)
+            yield loops.one_at_a_time(kernel, frame.singles) if frame.singles else kernel
             return
         steps = [self._step(stage) for stage in group.stages]
         if len(steps) > 1 or bounds:

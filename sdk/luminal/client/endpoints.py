@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from luminal.client.operations import Outputs
 from luminal.client.records import Classified, Deployment, Ranked
 from luminal.client.tensors import as_arrays
+from luminal.client.transcribing import Audio, Transcript
 from luminal.ir.dtypes import Array
 
 if TYPE_CHECKING:
@@ -45,6 +46,11 @@ class Endpoint(Deployment):
     ) -> list[Ranked]:
         return self._client.rerank(self.reference, query, documents, top_n=top_n)
 
+    def transcribe(
+        self, audio: Audio, *, language: str | None = None, prompt: str | None = None
+    ) -> Transcript:
+        return self._client.transcribe(self.reference, audio, language=language, prompt=prompt)
+
 
 class AsyncEndpoint(Deployment):
     """An `Endpoint` of an `AsyncClient`."""
@@ -73,3 +79,10 @@ class AsyncEndpoint(Deployment):
         self, query: str, documents: Sequence[str], *, top_n: int | None = None
     ) -> list[Ranked]:
         return await self._client.rerank(self.reference, query, documents, top_n=top_n)
+
+    async def transcribe(
+        self, audio: Audio, *, language: str | None = None, prompt: str | None = None
+    ) -> Transcript:
+        return await self._client.transcribe(
+            self.reference, audio, language=language, prompt=prompt
+        )

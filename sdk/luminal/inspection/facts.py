@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from pydantic import Field
 
-from luminal.bundle import TEMPLATE, Bundle, ChatTask
+from luminal.bundle import SAMPLE_RATE, TEMPLATE, Bundle, ChatTask, TranscriptionTask
 from luminal.client.records import Record, Signature
 from luminal.errors import InputError
 from luminal.inspection import costs
@@ -37,6 +37,21 @@ class ChatFacts(Record):
         ]
 
 
+class SpeechFacts(Record):
+    window_seconds: float
+    context: int
+    languages: list[str]
+    encoder_flops: int = Field(description="For each window. The other figures are for a step.")
+
+    def rows(self) -> list[tuple[str, str]]:
+        work = scaled(self.encoder_flops, "FLOP")
+        return [
+            ("Window", f"{self.window_seconds:g} s of sound, for {work} in the encoder"),
+            ("Context", f"{self.context:,} tokens"),
+            ("Languages", ", ".join(self.languages)),
+        ]
+
+
 class Facts(Record):
     name: str | None
     task: str
@@ -51,6 +66,7 @@ class Facts(Record):
     batch_axis: str | None
     not_batched_because: str | None
     chat: ChatFacts | None = None
+    speech: SpeechFacts | None = None
 
     def rows(self) -> list[tuple[str, str]]:
         """For people: labels and values."""
@@ -62,13 +78,14 @@ class Facts(Record):
         )
         batched = f"yes, along {self.batch_axis}"
         states = [("State", name) for name in self.states]
+        generating = self.chat or self.speech
         rows = [
             ("Task", self.task),
             *(("Input", str(spec)) for spec in self.signature.inputs),
             *(("Output", str(spec)) for spec in self.signature.outputs),
-            *(() if self.chat else states),
+            *(() if generating else states),
             ("Sizes", ", ".join(ranges)),
-            *(self.chat.rows() if self.chat else ()),
+            *(generating.rows() if generating else ()),
             ("Operations", f"{sum(self.operations.values()):,} primitives"),
             ("Parameters", f"{self.parameters:,} ({scaled(self.weight_bytes, 'B')})"),
             ("Arithmetic", scaled(self.flops, "FLOP") + at),
@@ -86,21 +103,23 @@ def inspect(bundle: Bundle, sizes: Mapping[str, int] | None = None) -> Facts:
     program = bundle.main
     batch_axis, obstacle = _batching(program)
     chosen = _choose_sizes(program, sizes or {}, batch_axis)
-    weights = [node.arg.data for node in program.nodes if node.op is Op.CONSTANT]
+    nodes = (*program.nodes, *(bundle.encoder.nodes if bundle.encoder else ()))
+    constants = [node for node in nodes if node.op is Op.CONSTANT]
     return Facts(
         name=bundle.name,
         task=bundle.task.kind,
         signature=Signature(**signature.describe(program)),
         states=list(program.states),
-        operations=dict(Counter(node.op.value for node in program.nodes).most_common()),
-        parameters=_parameters(program),
-        weight_bytes=sum(data.nbytes for data in weights),
+        operations=dict(Counter(node.op.value for node in nodes).most_common()),
+        parameters=_parameters(constants),
+        weight_bytes=sum(node.arg.data.nbytes for node in constants),
         sizes=chosen,
         flops=sum(costs.flops(node, chosen) for node in costs.varying(program.roots)),
         activation_bytes=costs.peak_bytes(program.roots, chosen, _caches(program)),
         batch_axis=batch_axis,
         not_batched_because=obstacle,
         chat=_chat(bundle),
+        speech=_speech(bundle),
     )
 
 
@@ -119,9 +138,8 @@ def _batching(program: Program) -> tuple[str | None, str | None]:
     return (proof.rows.name, None) if isinstance(proof, Batching) else (None, proof.reason)
 
 
-def _parameters(program: Program) -> int:
+def _parameters(constants: list[Node]) -> int:
     """A quantised matrix counts as the floats that it stands for. See `nn.Quantized`."""
-    constants = [node for node in program.nodes if node.op is Op.CONSTANT]
     names = {node.arg.name for node in constants}
     quantized = {name for name in names if f"{name}.scales" in names}
     beside = {f"{name}.{part}" for name in quantized for part in ("scales", "offsets", "high")}
@@ -147,6 +165,18 @@ def _chat(bundle: Bundle) -> ChatFacts | None:
         cache_bytes_per_token=caches.page_bytes(program) // program.paging.page_tokens,
         end_tokens=list(task.end_tokens),
         has_template=TEMPLATE in bundle.assets,
+    )
+
+
+def _speech(bundle: Bundle) -> SpeechFacts | None:
+    task, encoder = bundle.task, bundle.encoder
+    if not isinstance(task, TranscriptionTask) or encoder is None:
+        return None
+    return SpeechFacts(
+        window_seconds=task.window_samples / SAMPLE_RATE,
+        context=task.context,
+        languages=sorted(task.languages) or ["en"],
+        encoder_flops=sum(costs.flops(node, {}) for node in costs.varying(encoder.roots)),
     )
 
 
