@@ -8,6 +8,7 @@ from luminal_compiler.backend import Backend
 from luminal_compiler.lowering.partition import Reach, partition
 from luminal_compiler.lowering.plan import Plan
 from luminal_compiler.lowering.planner import Planner, size_names
+from luminal_compiler.precision.lossless import with_halved_weights
 from luminal_compiler.rewriting.egraph import RULES
 from luminal_compiler.rewriting.extract import EGraph, Extraction
 from luminal_compiler.rewriting.naming import name_axes
@@ -42,7 +43,9 @@ class Drafts:
     def _extract(self, roots: tuple[Node, ...]) -> Extraction:
         """One extraction serves every bucket, so that they all read the same weights."""
         if roots not in self._extractions:
-            terms = name_axes(simplify(roots, self._machine.gpu), self._names)
+            gpu, paged = self._machine.gpu, self._workshop.program.paging
+            nodes = with_halved_weights(roots) if paged and not gpu else roots
+            terms = name_axes(simplify(nodes, gpu), self._names)
             self._extractions[roots] = EGraph(terms, self._rules).cheapest(self._sizes[-1])
         return self._extractions[roots]
 

@@ -119,6 +119,10 @@ class Contraction:
             scaled = p.elementwise(Op.MUL, scaled, side.per_result(factor, self.axes))
         return scaled
 
+    def with_weight(self, weight: Node) -> Node:
+        """The same float32 arithmetic, on a weight that is stored in another dtype."""
+        return self._sum(self.x.base, weight, DType.FLOAT32)
+
     def _sum(self, x: Node, weight: Node, dtype: DType) -> Node:
         sides = self.x.over(p.cast(x, dtype)), self.weight.over(p.cast(weight, dtype))
         return p.reduce(Op.SUM_REDUCE, p.elementwise(Op.MUL, *sides), self.axes)
