@@ -59,8 +59,10 @@ class Meter:
         if reservation := self.reservation:
             estimate = estimates.of_generation(self.model, requests)
             async with self._while_wanted():
-                first_ns = before_ns + estimate.first_ns
-                await self._admit(reservation, estimate._replace(first_ns=first_ns))
+                if self.spent is None:
+                    await self._admit(reservation, estimate)
+                else:  # It goes on as a running stream does, on what it has reserved so far.
+                    await _cover(reservation, before_ns + estimate.first_ns, estimate.ahead_ns)
         stream = self.services.scheduler.generate(
             self.model, requests, live=live, watched=bool(reservation), patience=self.patience
         )
@@ -120,8 +122,11 @@ async def _renew(reservation: Reservation, stream: Stream, before_ns: int, ahead
     """Reserve ahead of the stream's steps, and stop it once they have used up all that there is."""
     try:
         while await stream.advance():
-            used_ns = before_ns + stream.execution_ns
-            if not await reservation.cover(used_ns, ahead_ns):
-                raise reservation.refusal(used_ns)
+            await _cover(reservation, before_ns + stream.execution_ns, ahead_ns)
     except Exception as error:
         stream.stop(error)
+
+
+async def _cover(reservation: Reservation, used_ns: int, ahead_ns: int) -> None:
+    if not await reservation.cover(used_ns, ahead_ns):
+        raise reservation.refusal(used_ns)

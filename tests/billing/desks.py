@@ -45,6 +45,8 @@ class Call:
     """What it really takes, or what each of its steps does."""
     steps: int = 0
     """With any, it is a stream."""
+    windows: int = 1
+    """The streams that it takes, one after another, as a long recording does."""
     seconds: float = 0
     fails: bool = False
     hangs_up_after: float | None = None
@@ -150,7 +152,9 @@ class Desk:
 
         async with metered(request, model_for(call), b"") as meter:
             if call.steps:
-                await meter.generate([generation.Request([0] * call.rows)], take, live=True)
+                for _ in range(call.windows):
+                    call.ran_ns = 0
+                    await meter.generate([generation.Request([0] * call.rows)], take, live=True)
             else:
                 await meter.run({"x": np.zeros(call.rows, np.float32)})
 

@@ -133,6 +133,13 @@ async def test_a_stream_renews_until_the_cap_and_pays_exactly_that(shop):
 
 
 @in_virtual_time
+async def test_a_request_of_many_streams_can_use_all_of_a_cap(shop):
+    await shop.open(5_000_000)
+    call = await shop.call(rows=50, ns=50 * MS, steps=1, windows=200)
+    assert (call.status, call.tokens, shop.spent()) == (402, 100, 5_000_000)
+
+
+@in_virtual_time
 async def test_a_stream_that_nobody_reads_stops_at_the_cap_too(shop):
     await shop.open(50_000)
     call = await shop.call(steps=1000, reads_after=60)
