@@ -19,6 +19,7 @@ from tests.benchmarks import (
     metering,
     models,
     serverless,
+    transcription,
     usage,
 )
 
@@ -32,6 +33,7 @@ SUITES = {
     "served": models.served,
     "onnx": models.onnx,
     "fast": models.fast,
+    "whisper": transcription.run,
     "yolo": detection.run,
     "attention": attention.run,
     "compiling": compiling.run,
@@ -48,7 +50,7 @@ def main():
     parser.add_argument("--threads", type=int, default=host.cores())
     parser.add_argument("--sizes", nargs="+", default=chat.SIZES, choices=chat.SIZES, help="chat")
     parser.add_argument("--kinds", nargs="+", default=chat.KINDS, help="chat: such as Q4_K_M")
-    parser.add_argument("--rounds", type=int, default=4, help="chat: the turns that each side has")
+    parser.add_argument("--rounds", type=int, default=4, help="chat, whisper: each side's turns")
     parser.add_argument("--layers", type=int, default=32, help="large: fewer make a rehearsal")
     parser.add_argument("--models", type=int, default=200, help="fleet: fewer make a rehearsal")
     parser.add_argument("--minutes", type=int, default=10, help="fleet: of skewed traffic")
