@@ -17,6 +17,7 @@ class _Group:
     entries: list[Entry] = field(default_factory=list)
     settled: asyncio.Event = field(default_factory=asyncio.Event)
     charges: list[int] | None = None
+    error: Exception | None = None
 
 
 class LedgerWriter:
@@ -36,7 +37,9 @@ class LedgerWriter:
             self._committer = asyncio.create_task(self._commit_all())
         await group.settled.wait()
         if group.charges is None:
-            raise UnavailableError("The ledger cannot be written, so nothing was charged. Retry.")
+            raise UnavailableError(
+                "The ledger cannot be written, so nothing was charged. Retry."
+            ) from group.error
         return group.charges[place]
 
     async def _commit_all(self) -> None:
@@ -46,7 +49,8 @@ class LedgerWriter:
             try:
                 at_once = leases.settle_at_once(group.entries)
                 group.charges = at_once or await asyncio.to_thread(leases.settle, group.entries)
-            except SQLAlchemyError:
+            except SQLAlchemyError as error:
+                group.error = error
                 _log.exception("Cannot commit %d receipts", len(group.entries))
             finally:
                 group.settled.set()

@@ -57,7 +57,7 @@ class BadFieldError(errors.BadRequestError):
 
 def explain(error: Exception) -> tuple[int, str]:
     """The status, and what the caller may be told."""
-    if isinstance(error, HTTPException):
+    if isinstance(error := errors.named(error), HTTPException):
         return error.status_code, error.detail
     if isinstance(error, RequestValidationError):
         return 400, str(invalid_fields(error.errors()))
@@ -75,7 +75,7 @@ def as_http(error: Exception) -> HTTPException:
 
 def described(error: Exception) -> dict[str, Any]:
     """In OpenAI's shape."""
-    status, message = explain(error)
+    status, message = explain(error := errors.named(error))
     return {
         "message": message,
         "type": _TYPES.get(status, "invalid_request_error"),

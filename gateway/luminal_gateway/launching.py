@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, TypeAlias
 
 from luminal.errors import LuminalError
-from luminal_infra.errors import StartupError
+from luminal_infra.errors import StartupError, named
 from luminal_infra.settings import Settings
 
 
@@ -67,6 +67,6 @@ def be_launched(main: Main) -> None:
 
     try:
         main(Settings.model_validate_json(sys.stdin.read()), lambda running: tell(asdict(running)))
-    except LuminalError as error:
-        tell({"error": str(error)})
+    except (LuminalError, OSError) as error:
+        tell({"error": str(named(error))})
         sys.exit(1)

@@ -17,7 +17,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine import make_url
 
 from luminal_infra import schema
-from luminal_infra.errors import StartupError, UnavailableError
+from luminal_infra.errors import DiskFullError, StartupError, UnavailableError
 
 T = TypeVar("T")
 
@@ -42,6 +42,7 @@ _POSTGRES_PATIENT = "SET LOCAL idle_in_transaction_session_timeout = '30s'"
 _POSTGRES_WRITE_LOCK = f"{_POSTGRES_PATIENT}; SELECT pg_advisory_xact_lock(hashtext('luminal'))"
 _POSTGRES_SNAPSHOT = f"{_POSTGRES_PATIENT}; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
 _RETRY_SECONDS = 0.5
+_WARN_EVERY_SECONDS = 60
 _MOST_AT_ONCE = 101
 _log = logging.getLogger(__name__)
 
@@ -60,6 +61,7 @@ class Database:
         self._sqlite = url.startswith("sqlite")
         self._engine = _open_sqlite(url) if self._sqlite else _open_postgres(url)
         self._failed_at: float | None = None
+        self._warned_at = -float("inf")
         # Writers wait here, or they would hold every connection while they wait for PostgreSQL.
         self._queue = nullcontext() if self._sqlite else threading.Lock()
         self._impatient: Connection | None = None
@@ -156,12 +158,25 @@ class Database:
                     _log.info("The database is back")
                 yield connection
         except (exc.DBAPIError, exc.TimeoutError) as error:
+            if _is_full(error):  # It can still be read, so this is no outage.
+                self._warn_of_full_disk()
+                raise DatabaseUnavailableError from DiskFullError()
             if self._sqlite or not _is_outage(error):
                 raise
             if self._failed_at is None:
                 _log.warning("The database is unavailable: %s", _cause(error))
             self._failed_at = time.monotonic()
             raise DatabaseUnavailableError from error
+
+    def _warn_of_full_disk(self) -> None:
+        if time.monotonic() - self._warned_at > _WARN_EVERY_SECONDS:
+            self._warned_at = time.monotonic()
+            _log.warning("The database's disk is full")
+
+
+def _is_full(error: exc.DBAPIError | exc.TimeoutError) -> bool:
+    cause = getattr(error, "orig", None)
+    return getattr(cause, "sqlite_errorname", None) in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
 def _is_outage(error: exc.DBAPIError | exc.TimeoutError) -> bool:

@@ -1,6 +1,11 @@
 """The ways in which the platform refuses or fails. The gateway gives each an HTTP status."""
 
+import errno
+from typing import TypeVar
+
 from luminal.errors import LuminalError
+
+_Error = TypeVar("_Error", bound=BaseException)
 
 
 class ServiceError(LuminalError):
@@ -74,6 +79,22 @@ class AbandonedError(ServiceError):
 
 class UnavailableError(ServiceError):
     """The platform could not do it now, through no fault of the caller; a retry may succeed."""
+
+
+class DiskFullError(UnavailableError):
+    def __init__(self, message: str = "The platform's disk is full. Free some space.") -> None:
+        super().__init__(message, code="disk_full")
+
+
+def named(error: _Error) -> _Error | DiskFullError:
+    """Any write can meet a full disk, so that is recognised where errors are reported."""
+    cause: BaseException | None = error
+    while cause:
+        no_room = isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)
+        if no_room or isinstance(cause, DiskFullError):
+            return DiskFullError()
+        cause = cause.__cause__ or cause.__context__
+    return error
 
 
 class DeviceFullError(UnavailableError):

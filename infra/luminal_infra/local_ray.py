@@ -8,7 +8,7 @@ import site
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -148,6 +148,7 @@ def clear_session(settings: Settings) -> None:
         if (logs := session / "session_latest" / "logs").is_dir():
             kept = settings.log_file.with_name("ray")
             shutil.rmtree(kept, ignore_errors=True)
-            shutil.copytree(logs, kept, symlinks=True)
+            with suppress(OSError):  # A full disk must not keep the platform from stopping.
+                shutil.copytree(logs, kept, symlinks=True)
         shutil.rmtree(session, ignore_errors=True)
     link.unlink()

@@ -70,6 +70,7 @@ class Family:
     def end_descendants(self) -> None:
         self.record()
         with self._recording:
+            _kill(psutil.Process().children(recursive=True))  # The record may have had no room.
             self._end_recorded()
 
     def record(self) -> None:
@@ -82,8 +83,11 @@ class Family:
                 with suppress(psutil.Error):
                     started[process.pid] = process.create_time()
             partial = self._record.with_suffix(".partial")
-            partial.write_text(json.dumps({"main": me.pid, "started": started}))
-            partial.replace(self._record)
+            try:
+                partial.write_text(json.dumps({"main": me.pid, "started": started}))
+                partial.replace(self._record)
+            except OSError as error:
+                _log.warning("Cannot record the processes: %s", error)
 
     def stop(self, then: Callable[[], None] = lambda: None, patience: float = 30.0) -> bool:
         """End the family from outside, and return whether any of it was alive.
@@ -112,10 +116,7 @@ class Family:
 
     def _keep_recording(self, done: threading.Event) -> None:
         while not done.wait(_RECORD_EVERY_SECONDS):
-            try:
-                self.record()
-            except OSError as error:
-                _log.warning("Cannot record the processes: %s", error)
+            self.record()
 
     def _end_recorded(self) -> None:
         _kill(process for process in self._recorded() if process.pid != os.getpid())

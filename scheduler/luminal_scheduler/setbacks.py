@@ -9,7 +9,7 @@ from sqlalchemy.exc import OperationalError
 from luminal.errors import LuminalError
 from luminal_executors import ExecutorError, OutOfMemoryError
 from luminal_infra.database import DatabaseUnavailableError
-from luminal_infra.errors import OverloadedError, UnavailableError
+from luminal_infra.errors import DiskFullError, OverloadedError, UnavailableError, named
 from luminal_scheduler.compile_task import Job
 
 TRIES = 3
@@ -24,6 +24,8 @@ class Verdict:
 
 def judge(job: Job, error: BaseException) -> Verdict:
     """An outage is never the job's fault, and a lost process may not be. The rest would recur."""
+    if isinstance(full := named(error), DiskFullError):
+        return Verdict("fail", str(full))
     if isinstance(error, DatabaseUnavailableError | OperationalError):
         return Verdict("postpone", "The platform's database was out of reach.")
     if isinstance(error, OverloadedError) or getattr(error, "code", None) in _OUTAGES:
