@@ -1,5 +1,6 @@
 """Build a program as the search might, but with every choice drawn at random."""
 
+import ctypes
 import random
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from luminal_compiler.tiles import Words
 from luminal_compiler.tuning.buckets import choose_buckets
 from luminal_compiler.workshop import Scheduled
 from luminal_executors import shared_cpu
+from luminal_executors.cpu import CpuModel
 from tests.bounded import assert_close
 
 THREADS = 3
@@ -30,6 +32,16 @@ WIDE = replace(
 TARGETS = (*runnable(), WIDE)
 
 
+class _Littered(CpuModel):
+    """Each call finds NaNs in its arena and its outputs, so any that it reads or leaves shows."""
+
+    def _allocate(self, call, shapes):
+        arena, outputs = super()._allocate(call, shapes)
+        for memory in (arena[: int(self._arena_bytes(ctypes.byref(call)))], *outputs):
+            memory.reshape(-1).view("uint8")[:] = 0xFF
+        return arena, outputs
+
+
 @dataclass
 class Built:
     folder: Path
@@ -37,7 +49,7 @@ class Built:
     plan: Plan
 
     def load(self):
-        return shared_cpu(THREADS).load_draft(self.folder, self.manifest)
+        return _Littered(shared_cpu(THREADS), self.folder, self.manifest)
 
 
 def plan(program, *, target=NATIVE, **planning):
