@@ -20,6 +20,7 @@ from tests.benchmarks import (
     models,
     serverless,
     transcription,
+    training,
     usage,
 )
 
@@ -35,6 +36,7 @@ SUITES = {
     "fast": models.fast,
     "whisper": transcription.run,
     "yolo": detection.run,
+    "training": training.run,
     "attention": attention.run,
     "compiling": compiling.run,
     "ablations": ablations.run,
