@@ -7,7 +7,7 @@ from luminal.ir.node import Node
 from luminal_compiler.backend import Backend
 from luminal_compiler.lowering.partition import Reach, partition
 from luminal_compiler.lowering.plan import Plan
-from luminal_compiler.lowering.planner import Planner, size_names
+from luminal_compiler.lowering.planner import Planner, learnt, size_names
 from luminal_compiler.precision.lossless import with_halved_weights
 from luminal_compiler.rewriting.egraph import RULES
 from luminal_compiler.rewriting.extract import EGraph, Extraction
@@ -62,10 +62,11 @@ class Drafts:
 
     def _cuts(self, sizes: Sizes, reach: Reach) -> Hashable:
         """What decides a plan's kernels, and costs far less to find than they do."""
+        weights = learnt(self._workshop.program)
         return tuple(
             (group.grid, *(stage.term for stage in group.stages))
             for extraction in self._extractions.values()
-            for group in partition(extraction, sizes, self._machine, reach)
+            for group in partition(extraction, sizes, self._machine, reach, weights)
         )
 
     def _start(self, plan: Plan) -> dict[Space, Iterable[Choice]]:

@@ -70,10 +70,12 @@ class Accumulators:
         order = sorted(totals, key=lambda at: at if height >= width else at[::-1])
         cells = [_Cell(totals[row, column], row, column, masks[column]) for row, column in order]
         prefetches = Prefetches(self.cursor, code)
+        prefetches.epilogue(height, width)
         unroll = 1 if self.step.nested else schedule.unroll
         with self.cursor.ranges.loops(code, reduce.over, unroll) as body:
             prefetches.print(body, nested=False)
             prefetches.pages(body, width)
+            prefetches.strides(body, height, width)
             if self.step.nested:
                 self._nested(body, code, cells, prefetches)
             for cell in cells:

@@ -15,9 +15,12 @@ from luminal_compiler.cpu.schedule import (
     Block,
     Schedule,
     Space,
+    epilogue_loads,
+    is_unpacked,
     ladder,
     paged_loads,
     streamed_weights,
+    strided_loads,
 )
 from luminal_compiler.terms import Axis, volume
 from luminal_compiler.tiles import Kind, Step, Value, lane_slope, parts, slope
@@ -29,6 +32,7 @@ from luminal_executors import host
 _L1_BYTES, _L2_BYTES = 0.85 * host.cache_bytes(1), 0.8 * host.cache_bytes(2)
 _BYTES_PER_CYCLE = 24
 _LATENCY = 4
+_WAY_BYTES, _SPARE_WAYS = 4096, 6
 _TASK, _LOOP, _WAKING = 100, 12, 1500
 # Where bounds narrow an axis, it is taken to be this much longer than a tile of the grid.
 _BOUNDED_LENGTH = 96
@@ -52,6 +56,8 @@ class _Operand:
     axes: frozenset[Axis]
     jumps: bool
     """Whether each step of the reduction takes it to another cache line, which no CPU foresees."""
+    crowding: float
+    """The share of a block's rows that fall into one set of the first cache."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,8 @@ class _Costs:
     operands: Sequence[_Operand]
     weighted: bool
     paged: bool
+    scattered: bool
+    """Whether it reads far rows of more than a core's cache holds."""
 
 
 class Estimator(estimator.Estimator[Space]):
@@ -165,8 +173,10 @@ class Estimator(estimator.Estimator[Space]):
             loads += operand.instructions * (rows if down else 1) * (vectors if along else 1)
             if operand.jumps and not cached:
                 missed += 1 + along * vectors * self._lanes / 32
+            missed += rows * (rows * operand.crowding > _SPARE_WAYS)
         cycles = max(rows * vectors / 2, loads / 2, _LATENCY) + 0.04 * (loads + vectors + 3)
         cycles += 0.4 * missed + self._costs[step].paged * (not schedule.prefetch) * vectors
+        cycles *= 1 + 0.1 * self._costs[step].scattered * (not schedule.prefetch)
         cycles *= 1 + 0.003 * (schedule.unroll - 1) + 0.004 * max(rows - 8, 0)
         return cycles + 0.05 * schedule.prefetch
 
@@ -216,12 +226,25 @@ class Estimator(estimator.Estimator[Space]):
             jumps = not isinstance(stride, int) or abs(stride) > self._lanes
             cost = instructions([x], step.vector, self._lanes)
             # Codes are unpacked beside the products, by other units of the core.
-            operands.append(_Operand(min(cost, 1.5) if step.nested else cost, x.names, jumps))
+            cost = min(cost, 1.5) if step.nested else cost
+            operands.append(_Operand(cost, x.names, jumps, _crowding(x, step)))
         epilogue = instructions([step.value, step.target], step.vector, self._lanes)
-        return _Costs(epilogue, operands, bool(streamed_weights(step)), bool(paged_loads(step)))
+        far = (
+            x.names & self._extents.keys() for x in (*strided_loads(step), *epilogue_loads(step))
+        )
+        scattered = _nbytes(((4, axes) for axes in far), self._extents) > _L2_BYTES
+        weighted, paged = bool(streamed_weights(step)), bool(paged_loads(step))
+        return _Costs(epilogue, operands, weighted, paged, scattered)
 
     def _points(self, step: Step) -> int:
         return math.prod(self._extents[axis] for axis in (*step.axes, *step.depth))
+
+
+def _crowding(operand: Value, step: Step) -> float:
+    apart = slope(operand.index, step.rows) if step.rows and is_unpacked(step) else None
+    if not apart or not isinstance(apart, int):
+        return 0
+    return math.gcd(apart * operand.dtype.itemsize, _WAY_BYTES) / _WAY_BYTES
 
 
 def _nbytes(

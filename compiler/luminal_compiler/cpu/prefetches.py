@@ -1,14 +1,19 @@
-"""Have a dot ask early for what it will read next: a panel of weights, or pages of a cache."""
+"""Have a dot ask early for what it will read next: weights, pages of a cache, or far rows."""
 
 from luminal.ir import dims
 from luminal_compiler.code import Code, integer
 from luminal_compiler.cpu.ranges import Cursor
-from luminal_compiler.cpu.schedule import paged_loads, streamed_weights
+from luminal_compiler.cpu.schedule import (
+    epilogue_loads,
+    paged_loads,
+    streamed_weights,
+    strided_loads,
+)
 from luminal_compiler.terms import extent
 from luminal_compiler.tiles import Value
 
 _LINE = 64
-_KEYS_AHEAD = 64
+_KEYS_AHEAD, _STEPS_AHEAD = 64, 12
 
 
 class Prefetches:
@@ -28,12 +33,35 @@ class Prefetches:
         cursor, step = self._cursor, self._cursor.step
         for load in paged_loads(step) if cursor.ranges.schedule.prefetch else ():
             summed = load.operands[0].names.intersection(step.over)
-            for column in range(0, width, max(_LINE // (cursor.width * load.dtype.itemsize), 1)):
+            for column in self._lines_of(load, width):
                 lanes = cursor.lanes(code, 0, column if summed else column + width, "ALL")
                 lanes.at = {**lanes.at, **{axis: dims.lift(axis) + _KEYS_AHEAD for axis in summed}}
                 lanes.guessing = True
                 lanes.hoist([load], self._outside, set(step.over))
                 code.line(f"__builtin_prefetch({lanes.place(load)});")
+
+    def strides(self, code: Code, height: int, width: int) -> None:
+        """Nor does it follow a stride of many lines."""
+        cursor, step = self._cursor, self._cursor.step
+        for load, stride in strided_loads(step).items() if cursor.ranges.schedule.prefetch else ():
+            for column in self._lines_of(load, width):
+                lanes = cursor.lanes(code, height - 1, column, "ALL")
+                lanes.outside, lanes.moving = self._outside, step.over
+                code.line(f"__builtin_prefetch({lanes.place(load)} + {stride * _STEPS_AHEAD});")
+
+    def epilogue(self, height: int, width: int) -> None:
+        """Its short runs, a row apart, can arrive while the dot is summed."""
+        cursor, row = self._cursor, dims.lift(dims.Name("r", 0, height - 1))
+        for load in epilogue_loads(cursor.step) if cursor.ranges.schedule.prefetch else ():
+            with self._outside.block(f"for (int64_t r = 0; r < {height}; r++)") as code:
+                for column in self._lines_of(load, width):
+                    place = cursor.lanes(code, row, column, "ALL").place(load)
+                    code.line(f"__builtin_prefetch({place}, 0, 2);")
+
+    def _lines_of(self, load: Value, width: int) -> range:
+        """One of a block's columns for each line of the cache that `load` reads."""
+        each = max(_LINE // (self._cursor.width * load.dtype.itemsize), 1)
+        return range(0, width if self._cursor.step.vector in load.names else 1, each)
 
     def _follow(self, weight: Value, code: Code) -> None:
         """The next panel is spread over all the rows that use this one."""

@@ -9,7 +9,7 @@ from luminal.ir import dims
 from luminal.ir.ops import Op
 from luminal_compiler.cpu.target import Target
 from luminal_compiler.terms import Axis, Sizes, volume
-from luminal_compiler.tiles import Kernel, Kind, Step, Value, Words, lane_slope, parts
+from luminal_compiler.tiles import Kernel, Kind, Step, Value, Words, lane_slope, parts, slope
 from luminal_compiler.tuning import space
 from luminal_compiler.tuning.space import Choice
 
@@ -17,6 +17,7 @@ _TILE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1024, 4096)
 _ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16)
 _CUTS = (2, 4, 8)
 _LONG_BODY, _MOST_LANES = 12, 16
+_FAR = 256
 _SPARE: dict[Words | None, int] = dict.fromkeys(
     [Words.INT16, Words.INT7, Words.INT4, Words.SIGNED], 2
 )
@@ -71,7 +72,8 @@ class Space(space.Space):
             self.knobs[f"tile {axis}"] = (*counts, *(-n for n in _CUTS if 2 * n <= limit))
         self.knobs["swap"] = (0, 1) if len(kernel.grid) > 1 and dots else (0,)
         self.knobs["rows outside"] = (0, 1) if dots else (0,)
-        asks = (0, 1) if any(map(paged_loads, dots)) else (0,)
+        unforeseen = any(paged_loads(x) or strided_loads(x) or epilogue_loads(x) for x in dots)
+        asks = (0, 1) if unforeseen else (0,)
         self.knobs["prefetch"] = (0, 1, 2, 4, 6) if any(map(streamed_weights, dots)) else asks
         self.knobs["unroll"] = (1, 2, 4) if dots else (1,)
         self.knobs["direct"] = (0, 1) if dots else (0,)
@@ -150,6 +152,33 @@ def paged_loads(step: Step) -> list[Value]:
     return [
         x for x in looked_up if _is_uniform(x.operands, step.vector) and _is_checked(x.operands)
     ]
+
+
+def strided_loads(step: Step) -> dict[Value, int]:
+    """A dot's operands that leap far at each step, by how far. A weight's gradient has them."""
+    if step.reduce is None or not is_unpacked(step):
+        return {}
+    strides = {x: slope(x.index, step.over[-1]) for x in step.reduce.operands if _is_direct(x)}
+    return {x: n for x, n in strides.items() if isinstance(n, int) and n >= _FAR}
+
+
+def epilogue_loads(step: Step) -> list[Value]:
+    """The places of a dot's result and of what its epilogue reads, if that is as large."""
+    if not is_unpacked(step):
+        return []
+    loads = [x for x in parts([step.value, step.target]) if _is_direct(x)]
+    whole = [x for x in loads if {step.rows, step.vector} <= x.names]
+    return whole if len(whole) > 1 else []
+
+
+def is_unpacked(step: Step) -> bool:
+    """Whether it is a dot that has no weights or pages to ask for."""
+    plain = step.is_dot and step.vector in step.axes and step.rows is not None and not step.nested
+    return plain and not streamed_weights(step) and not paged_loads(step)
+
+
+def _is_direct(x: Value) -> bool:
+    return x.op is Kind.LOAD and x.arg.size is None and not x.operands and not x.guards
 
 
 def _is_checked(lookups: Sequence[Value]) -> bool:

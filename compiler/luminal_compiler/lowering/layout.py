@@ -34,6 +34,7 @@ class _Access:
     offset: Dim
     site: Site
     constant: bool
+    learnt: bool
 
 
 def choose_layouts(groups: Sequence[Group], sizes: Sizes, lanes: int) -> dict[Stage, Layout]:
@@ -43,9 +44,10 @@ def choose_layouts(groups: Sequence[Group], sizes: Sizes, lanes: int) -> dict[St
         for stage in group.stages:
             layouts[stage] = layout = _choose(stage, group, reads.pop(stage, []), sizes, lanes)
             constant = weights.is_constant(stage.term)
+            learnt = stage.learnt and stage.term.op is Form.SOURCE
             for site in stage.uses:
                 offset = dims.substitute(row_major(layout.order), dict(site.index))
-                reads[site.stage].append(_Access(offset, site, constant))
+                reads[site.stage].append(_Access(offset, site, constant, learnt))
     return layouts
 
 
@@ -118,7 +120,8 @@ def _cost(
         if not (is_dot and in_body):
             cycles += (inner if in_body else outer) * (0 if contiguous else lanes)
         elif not contiguous:  # It will be copied once for each tile that reads it.
-            again = volume(set(group.grid) - names, sizes) / _TYPICAL_TILE
+            # A weight's tiles are as long as they can be.
+            again = 0 if read.learnt else volume(set(group.grid) - names, sizes) / _TYPICAL_TILE
             cycles += 2 * volume(names & loops, sizes) * (1 + again) + looked_up * inner
         elif not read.constant:
             cycles += inner / 4

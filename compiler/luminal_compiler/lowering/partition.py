@@ -6,12 +6,12 @@ tile before the next. A stage that only its own kernel reads then never leaves t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 from luminal.ir import dims
-from luminal.ir.node import postorder
+from luminal.ir.node import Node, postorder
 from luminal.ir.ops import Op
 from luminal_compiler import weights
 from luminal_compiler.lowering.machine import Machine
@@ -53,11 +53,17 @@ class Group:
         return volume(set(stage.term.axes).difference(grid), sizes)
 
 
-def partition(extraction: Extraction, sizes: Sizes, machine: Machine, reach: Reach) -> list[Group]:
-    """The groups, each after those that it reads."""
+def partition(
+    extraction: Extraction,
+    sizes: Sizes,
+    machine: Machine,
+    reach: Reach,
+    learnt: Container[Node] = (),
+) -> list[Group]:
+    """The groups, each after those that it reads. The sources in `learnt` count as weights."""
     groups: list[Group] = []
     place: dict[Stage, int] = {}
-    for stage in reversed(find_stages(extraction, sizes)):
+    for stage in reversed(find_stages(extraction, sizes, learnt)):
         # Only the first group to read a stage can take it: the others will find it computed.
         first = max((place[site.stage] for site in stage.uses), default=None)
         grid = None
@@ -123,7 +129,7 @@ def _has_weight(stage: Stage) -> bool:
 
     if stage.anchor is None or stage.anchor.op is not Form.DOT:
         return False
-    return stage.nested is not None or any(map(is_weight, stage.anchor.operands))
+    return stage.learnt or stage.nested is not None or any(map(is_weight, stage.anchor.operands))
 
 
 def _plan_reductions(group: Group, sizes: Sizes, chunk: int) -> None:

@@ -45,6 +45,12 @@ def size_names(program: Program) -> dict[Name, Dim]:
     return {old: dims.lift(Name(f"d{n}", old.low, old.high)) for n, old in enumerate(names)}
 
 
+def learnt(program: Program) -> set[Node]:
+    """The states that are no caches. To a contraction they are weights that cannot be packed."""
+    states = () if program.paging else program.states.values()
+    return {state.node for state in states if state.update.op is not Op.SCATTER}
+
+
 @dataclass(frozen=True)
 class Planner:
     program: Program
@@ -91,7 +97,7 @@ class Planner:
         self, roots: tuple[Node, ...], targets: Sequence[Place], sources: Mapping[Node, Place]
     ) -> Iterator[Action]:
         extraction = self.extract(roots)
-        groups = partition(extraction, self.sizes, self.machine, self.reach)
+        groups = partition(extraction, self.sizes, self.machine, self.reach, learnt(self.program))
         stages = {stage.term: stage for group in groups for stage in group.stages}
         layouts = choose_layouts(groups, self.sizes, self.machine.lanes)
         padded = find_padded(groups, layouts)

@@ -7,12 +7,13 @@ computes from the anchor's result is the epilogue. A contraction may hold a shor
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from luminal.ir import dims
 from luminal.ir.dims import Dim
+from luminal.ir.node import Node
 from luminal.ir.ops import Op
 from luminal_compiler.rewriting.extract import Extraction
 from luminal_compiler.terms import (
@@ -45,6 +46,8 @@ class Stage:
     uses: list[Site] = field(default_factory=list)
     readers: list[Term] = field(default_factory=list)
     """The terms that have this stage's term as an operand."""
+    learnt: bool = False
+    """Whether it is a weight that training changes, or a contraction with one."""
 
     @property
     def over(self) -> tuple[Axis, ...]:
@@ -78,7 +81,7 @@ class _Cone:
     """Its instructions in all, if it loads nothing as large as itself; else infinite."""
 
 
-def find_stages(extraction: Extraction, sizes: Sizes) -> list[Stage]:
+def find_stages(extraction: Extraction, sizes: Sizes, learnt: Container[Node]) -> list[Stage]:
     """The stages, each after those that it reads."""
     terms = toposort(extraction.roots)
     readers: dict[Term, list[Term]] = defaultdict(list)
@@ -106,6 +109,11 @@ def find_stages(extraction: Extraction, sizes: Sizes) -> list[Stage]:
                 site.stage.anchor = term
             for operand, below in _operand_sites(term, site):
                 sites[operand][below] = None
+    for stage in stages:
+        if stage.term.op is Form.SOURCE and stage.term.arg in learnt:
+            dots = (x.stage for x in stage.uses if x.part == "body" and _is_dot(x.stage))
+            for marked in (stage, *dots):
+                marked.learnt = True
     return stages[::-1]
 
 
