@@ -19,8 +19,8 @@ from tests.benchmarks import (
     metering,
     models,
     serverless,
-    transcription,
     training,
+    transcription,
     usage,
 )
 

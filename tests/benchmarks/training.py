@@ -76,14 +76,15 @@ def torch_step(model, shape, compiled=False):
 
 def run(budget, threads):
     import torch
+    from torch._inductor.utils import fresh_cache
 
     torch.set_num_threads(threads)
     table.heading(
         *("ms", "Luminal", "no search", "PyTorch", "`torch.compile`", "over PyTorch"),
         *("over `torch.compile`", "Compiling, s: no search / `torch.compile`"),
     )
-    with undisturbed():
-        for shape in SHAPES:
+    for shape in SHAPES:
+        with fresh_cache():
             _compare(shape, budget, threads)
 
 
@@ -107,7 +108,8 @@ def _compare(shape, budget, threads):
         seconds[name] = time.perf_counter() - start
     np.testing.assert_allclose(losses, [losses[-1]] * len(losses), rtol=1e-3)
     runners = {name: _runner(step, batches) for name, step in steps.items()}
-    ms = take_turns(runners, rounds=6)
+    with undisturbed():
+        ms = take_turns(runners, rounds=6)
     table.row(
         f"{layers} layers of {width}, {batch}×{length}",
         *(ms[name] for name in ("searched", "plain", "eager", "compiled")),

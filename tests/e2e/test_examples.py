@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.selecting import only
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -35,3 +37,9 @@ def test_the_demo_finds_a_passage_chats_and_shows_both_charges(platform, tmp_pat
     assert re.search(r"password\?':\n +0\.\d\d +Forgot your login", printed)
     assert re.search(r"Charge +\$0\.0+[1-9]", printed)
     assert re.search(r"\nGravity is .+\n\[\d+ tokens in.+; \$0\.0+[1-9]\d*\]\n$", printed)
+
+
+@pytest.mark.parametrize("seed", only([0], of=range(5)))
+def test_a_convnet_learns_real_digits_and_is_deployed(platform, tmp_path, seed):
+    printed = run(platform, tmp_path, "digits.py", "--seed", str(seed))
+    assert int(re.search(r"https://\S+ read (\d+) of 450 held-out", printed)[1]) >= 0.97 * 450
