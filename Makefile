@@ -1,4 +1,7 @@
-PYTHON ?= python3
+# The first that has a tested version. Failing that, a newer one is worth a try.
+TESTED := import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3; do \
+	$$python -c '$(TESTED)' 2>/dev/null && break; done; echo $$python)
 GPU ?= h100
 VENV := .venv
 INSTALL := $(VENV)/bin/pip install --quiet --constraint constraints.txt
@@ -6,13 +9,13 @@ PINS := pyproject.toml constraints.txt
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint test-long test-cluster test-onnx bench bench-large gpu-bundle gpu-check check-infra screenshot pins
+.PHONY: demo test lint test-long test-install test-cluster test-onnx bench bench-large gpu-bundle gpu-check check-infra screenshot pins
 
 demo: $(VENV)/.server
 	$(VENV)/bin/python examples/demo.py
 
 test: lint
-	$(VENV)/bin/pytest --numprocesses 2 --dist loadgroup
+	$(VENV)/bin/pytest --numprocesses 2 --dist loadgroup -rfEs
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check
@@ -22,6 +25,10 @@ lint: $(VENV)/.dev
 
 test-long: $(VENV)/.dev
 	$(VENV)/bin/pytest -m long
+
+# The main job from a wheel and from a git URL, in new environments. PYTHONS names the interpreters.
+test-install: $(VENV)/.dev
+	$(VENV)/bin/pytest -m install tests/install
 
 # PostgreSQL, SeaweedFS, Ray nodes and gateways, all on loopback. It needs 8 GB of memory.
 test-cluster: $(VENV)/.dev $(VENV)/.servers
@@ -58,18 +65,25 @@ screenshot: $(VENV)/.dev
 	$(VENV)/bin/python -m tests.dashboard.screenshot
 
 # Pin what is installed. A local version, such as torch's +cpu, differs between machines.
+# PyTorch's CUDA build demands older NVIDIA packages, so theirs are only ceilings.
 pins:
-	$(VENV)/bin/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+	$(VENV)/bin/pip freeze --exclude-editable \
+		| sed -E 's/\+.*//; s/^(nvidia-cuda-(nvrtc|runtime))==/\1<=/' > constraints.txt
 
 $(VENV)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Luminal needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.server: $(PINS) | $(VENV)/bin/pip
+	@echo 'Installing Luminal into $(VENV).'
 	$(INSTALL) --editable '.[server,onnx]'
 	@touch $@
 
+# On Linux, PyPI's PyTorch brings gigabytes of CUDA that no test uses. A CPU build is taken wherever
+# pip finds one, and TORCH_INDEX names one more place to look.
 $(VENV)/.dev: $(PINS) | $(VENV)/bin/pip
+	@echo 'Installing what the tests need. To keep that small, see docs/installing.md.'
+	$(if $(TORCH_INDEX),$(INSTALL) --no-deps --index-url '$(TORCH_INDEX)' torch)
 	$(INSTALL) --editable '.[server,cuda,postgres,dev]'
 	@touch $@ $(VENV)/.server
 

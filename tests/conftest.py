@@ -1,10 +1,20 @@
 """No test reads or changes the login, the platform or the caches of whoever runs it."""
 
 import os
+import platform
+import shutil
+import sys
 
 import pytest
 
 pytest.register_assert_rewrite("tests.platforms", "tests.cluster.load", "tests.cluster.servers")
+
+# The emulated GPU needs these, and NVIDIA publishes no packages for a Mac.
+if (sys.platform, platform.machine()) != ("linux", "x86_64") or not shutil.which("g++"):
+    collect_ignore = ["cuda", "gpu_check"]
+
+    def pytest_terminal_summary(terminalreporter):
+        terminalreporter.line("LEFT OUT tests/cuda, tests/gpu_check: need x86-64 Linux and g++")
 
 
 def pytest_addoption(parser):

@@ -1,7 +1,6 @@
 """What a caller can ask of the compiler, and what it hears back meanwhile."""
 
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import Literal, TypeAlias
 
 from luminal.errors import UnsupportedError
 from luminal.ir.dtypes import Array
+from luminal.text import variable
 from luminal_compiler.rewriting.egraph import RULES
 from luminal_executors.gpus import GPUS
 
@@ -23,7 +23,7 @@ Lease: TypeAlias = Callable[[], AbstractContextManager[object]]
 
 
 def _default_cache() -> Path:
-    return Path(os.environ.get("LUMINAL_HOME") or "~/.luminal").expanduser() / "cache" / "schedules"
+    return Path(variable("LUMINAL_HOME") or "~/.luminal").expanduser() / "cache" / "schedules"
 
 
 @dataclass(frozen=True)

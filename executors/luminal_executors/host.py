@@ -58,7 +58,8 @@ def _cpuinfo(*keys: str) -> str:
 
 
 def _sysctl(key: str) -> str:
-    return subprocess.run(["sysctl", "-n", key], capture_output=True, text=True).stdout.strip()
+    command = ["/usr/sbin/sysctl", "-n", key]  # A service's PATH may lack that folder.
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip()
 
 
 def _read(path: str) -> str:

@@ -50,6 +50,8 @@ def inflate(body: bytes, encoding: str, limit: int) -> bytes:
 
 def parse_json(kind: type[M], text: bytes, *, allow_nan: bool = False) -> M:
     try:
+        if (encoding := json.detect_encoding(text)) != "utf-8":  # As `curl -d @FILE` may send.
+            text = text.decode(encoding).encode()
         try:
             value = orjson.loads(text)
         except orjson.JSONDecodeError:

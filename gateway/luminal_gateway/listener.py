@@ -1,12 +1,14 @@
 """Where the platform listens, and how it proves who it is."""
 
 import errno
+import json
 import socket
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from luminal.client.login import write_private
 from luminal_infra.certificates import self_signed
 from luminal_infra.errors import StartupError
 from luminal_infra.settings import Settings
@@ -66,10 +68,21 @@ def _credentials(settings: Settings, host: str) -> tuple[Path | None, Path | Non
     if certificate is None or key is None or not settings.tls:
         raise StartupError("--cert and --key go together, and not with --no-tls.")
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+        folder = settings.home / "tls"
+        pair = _plain(certificate, folder / "given-cert.pem"), _plain(key, folder / "given-key.pem")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*pair, password="")
     except OSError as error:
         raise StartupError(
             f"Cannot use {certificate} with {key}: {error.strerror}. "
             "Give a PEM certificate and its own key, without a passphrase."
         ) from None
-    return certificate, key
+    return pair
+
+
+def _plain(file: Path, copy: Path) -> Path:
+    """OpenSSL takes a BOM and CRLF. Of a file in UTF-16 it needs a copy."""
+    content = file.read_bytes()
+    if (encoding := json.detect_encoding(content)).startswith("utf-8"):
+        return file
+    write_private(copy, content.decode(encoding, "replace").encode())
+    return copy

@@ -16,6 +16,7 @@ from sqlalchemy import Connection, Engine, Insert, Table, create_engine, event, 
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine import make_url
 
+from luminal.extras import install_command
 from luminal_infra import schema
 from luminal_infra.errors import DiskFullError, StartupError, UnavailableError
 
@@ -232,7 +233,7 @@ def _open_postgres(text: str) -> Engine:
         )
     except ImportError:
         raise StartupError(
-            "PostgreSQL needs its driver: pip install 'luminal-cloud[postgres]'."
+            f"PostgreSQL needs its driver. Run: {install_command('postgres')}"
         ) from None
     event.listen(engine, "connect", _configure_postgres)
     return engine

@@ -15,6 +15,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from s3transfer.exceptions import RetriesExceededError, S3DownloadFailedError
 
+from luminal.text import variable
 from luminal_infra.errors import StartupError, UnavailableError
 from luminal_infra.settings import MIB
 from luminal_infra.store import Stored, checked, lost, replacing
@@ -42,6 +43,7 @@ class S3Store:
     def __init__(self, url: str, endpoint: str | None) -> None:
         # The operator who wants an instance's credentials sets this to false.
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        os.environ.update({name: variable(name) for name in os.environ if name.startswith("AWS_")})
         parts = urlsplit(url)
         self._url = url
         self._bucket = parts.netloc

@@ -11,6 +11,7 @@ from pydantic import (
     PositiveInt,
     ValidationError,
     field_validator,
+    model_validator,
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -84,6 +85,16 @@ class Settings(BaseSettings):
     executor_silence_seconds: PositiveFloat = 10
     executor_idle_seconds: PositiveFloat = 300
     quarantine_seconds: float = Field(600, gt=0, le=10**8)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_line_ends(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A shell that reads a CRLF file leaves a CR on each value, even on an empty one."""
+        return {
+            name: value.rstrip("\r\n") if isinstance(value, str) else value
+            for name, value in given.items()
+            if value != "\r"
+        }
 
     @field_validator("home", "tls_cert", "tls_key")
     @classmethod

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from luminal.errors import CompileError, DeviceError, UnsupportedError
+from luminal import extras
+from luminal.errors import CompileError, DeviceError
 
 if TYPE_CHECKING:
     import luminal_compiler as compiler
@@ -15,21 +16,10 @@ __all__ = ["compiler", "executors", "platform"]
 
 
 @contextmanager
-def _server_extra() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise UnsupportedError(
-            f"This needs the server packages, and {error.name} is not installed. "
-            "Run: pip install 'luminal-cloud[server]'"
-        ) from error
-
-
-@contextmanager
 def device_errors() -> Iterator[None]:
     """Executors know nothing of `LuminalError`, which is all that callers are promised."""
-    with _server_extra():
-        import luminal_executors as executors
+    import luminal_executors as executors
+
     try:
         yield
     except executors.ArtifactError as error:
@@ -39,17 +29,18 @@ def device_errors() -> Iterator[None]:
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(name)
-    with _server_extra():
-        if name == "compiler":
-            import luminal_compiler as compiler
+    if name == "compiler":
+        extras.require_module("egglog", "server")
+        import luminal_compiler as compiler
 
-            return compiler
-        if name == "executors":
-            import luminal_executors as executors
+        return compiler
+    if name == "executors":
+        import luminal_executors as executors
 
-            return executors
+        return executors
+    if name == "platform":
+        extras.require_all("server")
         import luminal_gateway.platform as platform
 
         return platform
+    raise AttributeError(name)

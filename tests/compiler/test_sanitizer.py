@@ -19,6 +19,8 @@ from tests.compiler.test_steps import attention, conversation
 from tests.random_graphs import random_inputs, random_program
 from tests.selecting import only
 
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's libasan.so")
+
 SANITIZED = {"command": ("gcc",), "flags": ("-fsanitize=address", "-O1")}
 RUN = f"""
 import pickle, sys

@@ -1,5 +1,6 @@
 """The generated C builds for every target, and with Clang; and on Arm, under emulation, it runs."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -18,6 +19,8 @@ from tests.compiler.building import assert_matches_interpreter, build
 from tests.random_graphs import random_inputs, random_program
 
 ARM = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
+CLANG = os.environ.get("CLANG", "clang")
+NEON = next(target for target in TARGETS if target.name == "NEON")
 
 
 def needs(*programs):
@@ -26,6 +29,7 @@ def needs(*programs):
 
 
 @pytest.mark.skipif(host.architecture() != "x86_64", reason="needs a compiler for x86")
+@needs("objdump")
 @pytest.mark.parametrize(
     ("words", "instruction"),
     [(None, "vfmadd"), (Words.BF16, "vdpbf16ps"), (Words.INT8, "vpdpbusd")],
@@ -42,21 +46,28 @@ def test_code_for_avx512_uses_its_instructions(words, instruction, tmp_path):
 
 
 @pytest.mark.long
-@needs("clang")
+@needs(CLANG)
 @pytest.mark.parametrize("seed", range(3000, 3040))
 def test_clang_builds_the_same_results(seed, tmp_path):
     program = random_program(seed)
-    built = build(program, tmp_path, seed, command=("clang",))
+    built = build(program, tmp_path, seed, command=(CLANG,))
     assert_matches_interpreter(built, program, [random_inputs(program, call) for call in range(3)])
 
 
 @pytest.mark.long
 @needs(*ARM)
-@pytest.mark.parametrize("seed", range(4000, 4040))
-def test_neon_code_gives_the_same_results(seed, tmp_path):
-    program, neon = random_program(seed), next(x for x in TARGETS if x.name == "NEON")
+@pytest.mark.parametrize("seed", range(4000, 4020))
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param(ARM[:1], id="gcc"),
+        pytest.param((CLANG, "--target=aarch64-linux-gnu"), id="clang", marks=needs(CLANG)),
+    ],
+)
+def test_neon_code_gives_the_same_results(seed, command, tmp_path):
+    program = random_program(seed)
     built, inputs = (
-        build(program, tmp_path, seed, target=neon, command=ARM[:1]),
+        build(program, tmp_path, seed, target=NEON, command=command),
         random_inputs(program, 0),
     )
     expected = interpreter.run(program, inputs)

@@ -6,11 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 
+import pytest
 from playwright.sync_api import Browser, Locator, expect, sync_playwright
 
 DESKTOP = {"width": 1280, "height": 860}
 PHONE = {"width": 375, "height": 740}
 
+_PROGRAMS = [
+    *("chromium", "chromium-browser", "google-chrome"),
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+]
 _LOOPBACK_ONLY = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -25,10 +30,19 @@ _PATIENCE_MS = 60_000
 expect.set_options(timeout=_PATIENCE_MS)
 
 
+def find_chromium() -> str:
+    """CI must not pass for want of a browser, and nor must a run that named one."""
+    named = os.environ.get("CHROMIUM")
+    program = next(filter(None, map(shutil.which, [named] if named else _PROGRAMS)), None)
+    if program is None:
+        give_up = pytest.fail if named or os.environ.get("CI") else pytest.skip
+        give_up("needs Chromium or Chrome: install one, or name it in $CHROMIUM")
+    return program
+
+
 @contextmanager
 def chromium() -> Iterator[Browser]:
-    program = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-    assert program, "Install Chromium (`apt-get install chromium`), or name it in $CHROMIUM."
+    program = find_chromium()
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(

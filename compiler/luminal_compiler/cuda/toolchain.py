@@ -1,5 +1,6 @@
 """Run NVRTC, which needs no GPU. It is imported only here, so a CPU install can do without it."""
 
+import platform
 import re
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from luminal.errors import CompileError
+from luminal.extras import install_command
 from luminal_compiler import jobs
 
 RUNTIME = Path(__file__).with_name("runtime")
@@ -43,13 +45,15 @@ def headers() -> dict[str, str]:
 
 @cache
 def find_nvrtc() -> Any:
+    if platform.system() == "Darwin":
+        raise CompileError("NVIDIA has no NVRTC for a Mac. Deploy to a platform that has the GPU.")
     try:
         nvrtc = import_module("cuda.bindings.nvrtc")
         nvrtc.nvrtcVersion()  # The library itself is loaded on first use.
     except (ImportError, RuntimeError, OSError) as error:
         raise CompileError(
             f"Compiling for a GPU needs NVRTC, which did not load ({str(error).splitlines()[0]}). "
-            "Run: pip install 'luminal-cloud[cuda]'"
+            f"Run: {install_command('cuda')}"
         ) from error
     return nvrtc
 

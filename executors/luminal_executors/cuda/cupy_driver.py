@@ -1,6 +1,8 @@
 """The driver on a real GPU. This is the only file that calls CuPy."""
 
 import ctypes
+import shlex
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, wraps
@@ -81,10 +83,11 @@ class CupyDriver:
         except OSError as error:
             raise _absent(error) from error
         try:
-            from cupy import cuda  # type: ignore[import-untyped]
+            from cupy import cuda  # type: ignore[import-untyped, import-not-found, unused-ignore]
         except ImportError as error:
             raise NoDeviceError(
-                "A GPU needs CuPy, which cannot be imported. Install 'luminal-cloud[cuda]'."
+                "A GPU needs CuPy, which cannot be imported. "
+                f"Run: {shlex.quote(sys.executable)} -m pip install 'luminal-cloud[cuda]'"
             ) from error
         self._cuda, self._runtime, self._driver = cuda, cuda.runtime, cuda.driver
         try:

@@ -14,6 +14,7 @@ from luminal.cli.options import Json
 from luminal.cli.output import duration, say, show_json
 from luminal.errors import InputError, LuminalError
 from luminal.money import dollars
+from luminal.text import stdin_lines
 
 if TYPE_CHECKING:
     from luminal.client import Client
@@ -48,11 +49,11 @@ def chat(
         instructions = [{"role": "system", "content": system}] if system else []
         talk = _Talk(client, name, sampling, instructions, quiet=as_json)
         if message is not None:
-            result: Any = talk.turn(sys.stdin.read() if message == "-" else message)
+            result: Any = talk.turn("".join(stdin_lines()) if message == "-" else message)
         elif sys.stdin.isatty():
             result = list(_converse(talk))
         else:
-            result = [talk.turn(line.rstrip("\r\n")) for line in sys.stdin if line.strip()]
+            result = [talk.turn(line.rstrip("\n")) for line in stdin_lines() if line.strip()]
     if as_json:
         show_json(result)
 

@@ -12,6 +12,7 @@ import typer
 from luminal import server
 from luminal.cli.options import Json
 from luminal.cli.output import say, show, show_json, show_table
+from luminal.text import stdin_lines, variable
 
 app = typer.Typer()
 
@@ -99,13 +100,13 @@ def login(
     from luminal.client.login import save_login, saved_logins
 
     saved = saved_logins().by_url.get(url.rstrip("/"))
-    if not (api_key := os.environ.get("LUMINAL_API_KEY")):
+    if not (api_key := variable("LUMINAL_API_KEY")):
         if sys.stdin.isatty():
             question = "API key (leave empty to keep the saved one)" if saved else "API key"
             default = "" if saved else None
             api_key = typer.prompt(question, default, hide_input=True, show_default=False, err=True)
         else:
-            api_key = sys.stdin.readline().strip()
+            api_key = next(stdin_lines(), "").strip()
     with Client(url, api_key, ca_bundle=ca_bundle) as client:
         found = client.status()
     save_login(client.login)

@@ -8,9 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import certifi
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from luminal.errors import LuminalError
+from luminal.text import read_text, variable
+
+_CERTIFICATE = re.compile(r"-{5}BEGIN CERTIFICATE-{5}[\s!-~]+?-{5}END CERTIFICATE-{5}", re.ASCII)
 
 
 class LoginError(LuminalError):
@@ -36,12 +39,9 @@ class Login:
         if self.ca_bundle is None:
             return True
         try:
-            return ssl.create_default_context(cafile=self.ca_bundle)
-        except OSError as error:
-            raise LoginError(
-                f"Cannot read certificates from {self.ca_bundle}: {error.strerror}. "
-                "Correct LUMINAL_CA_BUNDLE, or log in again."
-            ) from None
+            return ssl.create_default_context(cadata="\n".join(_trusted(self.ca_bundle)))
+        except ssl.SSLError:
+            raise _untrusted(self.ca_bundle, "one of them is damaged") from None
 
 
 class Logins(BaseModel):
@@ -52,16 +52,16 @@ class Logins(BaseModel):
 
 
 def luminal_home() -> Path:
-    return Path(os.environ.get("LUMINAL_HOME") or "~/.luminal").expanduser().absolute()
+    return Path(variable("LUMINAL_HOME") or "~/.luminal").expanduser().absolute()
 
 
 def saved_logins(home: Path | None = None) -> Logins:
     file = (home or luminal_home()) / "logins.json"
     try:
-        return Logins.model_validate_json(file.read_bytes())
+        return Logins.model_validate_json(read_text(file))
     except FileNotFoundError:
         return Logins()
-    except ValidationError:
+    except ValueError:
         raise LoginError(f"{file} is damaged. Move it away and log in again.") from None
 
 
@@ -79,16 +79,16 @@ def find_login(
     A saved key is only ever sent to the URL that it was saved for.
     """
     logins = saved_logins()
-    url = (url or os.environ.get("LUMINAL_URL") or logins.current or "").rstrip("/")
+    url = (url or variable("LUMINAL_URL") or logins.current or "").strip().rstrip("/")
     if not url:
         raise LoginError(
             "Not logged in. Start a platform with `luminal up`, or run `luminal login URL`."
         )
     saved = logins.by_url.get(url)
-    api_key = api_key or os.environ.get("LUMINAL_API_KEY") or (saved.api_key if saved else None)
+    api_key = api_key or variable("LUMINAL_API_KEY") or (saved.api_key if saved else None)
     if not api_key:
         raise LoginError(f"No API key for {url}. Run `luminal login {url}` or set LUMINAL_API_KEY.")
-    trusted = ca_bundle or os.environ.get("LUMINAL_CA_BUNDLE") or (saved and saved.ca_bundle)
+    trusted = ca_bundle or variable("LUMINAL_CA_BUNDLE") or (saved and saved.ca_bundle)
     return Login(url, api_key.strip(), Path(trusted).absolute() if trusted else None)
 
 
@@ -123,8 +123,27 @@ def _roots_with(ours: Path) -> Path:
     sources = [
         Path(file) for file in (certifi.where(), system.openssl_cafile, system.cafile) if file
     ]
-    text = b"".join(file.read_bytes() for file in sources if file.is_file()) + ours.read_bytes()
-    certificates = re.findall(rb"(?s)-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", text)
+    roots = "".join(file.read_text("latin-1") for file in sources if file.is_file())
+    certificates = dict.fromkeys([*_CERTIFICATE.findall(roots), *_trusted(ours)])
     bundle = luminal_home() / "ca-bundle.pem"
-    write_private(bundle, b"\n".join(dict.fromkeys(certificates)) + b"\n")
+    write_private(bundle, "\n".join([*certificates, ""]).encode())
     return bundle
+
+
+def _trusted(file: Path) -> list[str]:
+    """Never empty, since `ssl` takes that to mean the public roots."""
+    try:
+        if certificates := _CERTIFICATE.findall(read_text(file)):
+            return certificates
+    except OSError as error:
+        raise _untrusted(file, str(error.strerror)) from None
+    except UnicodeError:
+        pass
+    raise _untrusted(file, "it is not a PEM file of certificates")
+
+
+def _untrusted(file: Path, reason: str) -> LoginError:
+    return LoginError(
+        f"Cannot read certificates from {file}: {reason}. "
+        "Correct LUMINAL_CA_BUNDLE, or log in again."
+    )

@@ -13,6 +13,7 @@ from luminal.ir.dtypes import Array, DType
 from luminal.models.storage import stored_as
 from luminal.nn import Module
 from luminal.tensorfile import read_tensors
+from luminal.text import read_text
 
 T = TypeVar("T")
 
@@ -55,7 +56,7 @@ class Folder:
 
     def text(self, file: str) -> str:
         try:
-            text = self.path(file).read_text("utf-8-sig")
+            text = read_text(self.path(file))
         except (OSError, UnicodeError) as error:
             raise FormatError(f"Cannot read {self.name}/{file} as UTF-8: {error}") from None
         if text.startswith("version https://git-lfs"):

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from luminal.errors import UnsupportedError
+from luminal.extras import require_module
 from luminal.graph import Graph
 
 if TYPE_CHECKING:
@@ -25,8 +24,7 @@ def from_onnx(
     `sizes` fixes a dynamic size by its name, or gives its least and greatest value. `constants`
     turns inputs into constants, which an input that decides a shape has to be.
     """
-    if find_spec("onnx") is None:
-        raise UnsupportedError("ONNX needs an extra package: pip install 'luminal-cloud[onnx]'.")
+    require_module("onnx", "onnx")
     from luminal.importers.onnx.files import read_model
     from luminal.importers.onnx.model import import_model
 

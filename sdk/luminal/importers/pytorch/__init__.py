@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from luminal.errors import UnsupportedError
+from luminal.extras import require_module
 from luminal.graph import Graph
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ def from_torch(
     Inputs are named after the parameters of `forward`. `dynamic_shapes` is as for `torch.export`,
     and a name may stand for a `Dim`: `{"x": {0: "batch"}}`.
     """
-    _check_installed()
+    require_module("torch", "torch")
     from luminal.importers.pytorch.tracing import trace
 
     return trace(module, args, dynamic_shapes, kwargs or {})
@@ -34,12 +33,7 @@ def from_torch(
 
 def from_pt2(path: str | Path) -> Graph:
     """PyTorch may unpickle parts of an archive, so open only one that you trust."""
-    _check_installed()
+    require_module("torch", "torch")
     from luminal.importers.pytorch.archive import read_archive
 
     return read_archive(Path(path))
-
-
-def _check_installed() -> None:
-    if find_spec("torch") is None:
-        raise UnsupportedError("This needs PyTorch: pip install 'luminal-cloud[torch]'.")
