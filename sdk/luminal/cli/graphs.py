@@ -24,7 +24,6 @@ from luminal.cli.options import (
     seconds,
 )
 from luminal.cli.output import progress, show, show_json, show_page, show_table
-from luminal.client.devices import device_names
 from luminal.errors import InputError
 
 app = typer.Typer()
@@ -95,6 +94,7 @@ def compile_locally(
     as_json: Json = False,
 ) -> None:
     """Compile a graph on this machine, with no platform."""
+    from luminal.client.devices import device_names
     from luminal.sources import load_bundle
 
     device, *others = device_names(devices) or ["cpu"]
