@@ -15,6 +15,7 @@ from tests.benchmarks import (
     compiling,
     detection,
     fleet,
+    imported,
     large,
     metering,
     models,
@@ -36,13 +37,14 @@ SUITES = {
     "fast": models.fast,
     "whisper": transcription.run,
     "yolo": detection.run,
+    "diffusion": imported.diffusion,
     "training": training.run,
     "attention": attention.run,
     "compiling": compiling.run,
     "ablations": ablations.run,
     "large": large.run,
 }
-ONLY_BY_NAME = {"large"}
+ONLY_BY_NAME = {"large", "diffusion"}
 
 
 def main():
@@ -53,6 +55,7 @@ def main():
     parser.add_argument("--sizes", nargs="+", default=chat.SIZES, choices=chat.SIZES, help="chat")
     parser.add_argument("--kinds", nargs="+", default=chat.KINDS, help="chat: such as Q4_K_M")
     parser.add_argument("--rounds", type=int, default=4, help="chat, whisper: each side's turns")
+    parser.add_argument("--pixels", type=int, default=256, help="diffusion: the side of a picture")
     parser.add_argument("--layers", type=int, default=32, help="large: fewer make a rehearsal")
     parser.add_argument("--models", type=int, default=200, help="fleet: fewer make a rehearsal")
     parser.add_argument("--minutes", type=int, default=10, help="fleet: of skewed traffic")
