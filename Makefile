@@ -3,13 +3,14 @@ TESTED := import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3; do \
 	$$python -c '$(TESTED)' 2>/dev/null && break; done; echo $$python)
 GPU ?= h100
+FUZZ_SECONDS ?= 60
 VENV := .venv
 INSTALL := $(VENV)/bin/pip install --quiet --constraint constraints.txt
 PINS := pyproject.toml constraints.txt
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint test-long test-install test-cluster test-onnx bench bench-large gpu-bundle gpu-check check-infra screenshot pins
+.PHONY: demo test lint test-long test-install test-cluster test-onnx fuzz bench bench-large gpu-bundle gpu-check check-infra screenshot pins
 
 demo: $(VENV)/.server
 	$(VENV)/bin/python examples/demo.py
@@ -37,6 +38,10 @@ test-cluster: $(VENV)/.dev $(VENV)/.servers
 
 test-onnx: $(VENV)/.dev
 	$(VENV)/bin/python -m tests.sdk.importers.onnx.node_suite
+
+# So many seconds for each reader, and for the HTTP API. Name some with FUZZ='gguf api'.
+fuzz: $(VENV)/.fuzz
+	$(VENV)/bin/python -m tests.fuzz --seconds $(FUZZ_SECONDS) $(FUZZ)
 
 bench: $(VENV)/.bench $(VENV)/.servers
 	$(VENV)/bin/python -m tests.benchmarks
@@ -86,6 +91,10 @@ $(VENV)/.dev: $(PINS) | $(VENV)/bin/pip
 	$(if $(TORCH_INDEX),$(INSTALL) --no-deps --index-url '$(TORCH_INDEX)' torch)
 	$(INSTALL) --editable '.[server,cuda,postgres,dev]'
 	@touch $@ $(VENV)/.server
+
+$(VENV)/.fuzz: $(VENV)/.dev
+	$(INSTALL) atheris schemathesis
+	@touch $@
 
 $(VENV)/.servers: | $(VENV)/bin/pip
 	tests/cluster/install-servers $(VENV)/servers
