@@ -27,7 +27,11 @@ def test_greedy_transcripts_and_their_times_are_those_of_transformers(both, file
     segments = ours.segments(samples, timed=True)
     assert [ours.spelling.text(x.ids) for x in segments] == [text for _, _, text in expected]
     times = [time / sounds.SAMPLE_RATE for x in segments for time in (x.start, x.end)]
-    assert times == pytest.approx([min(time, seconds) for x in expected for time in x[:2]])
+    wanted = [time for x in expected for time in x[:2]]
+    # Transformers fills up a lone window with silence, but the last of several with zero features.
+    if last := segments[-1].window.start:
+        wanted[-1] = last / sounds.SAMPLE_RATE + theirs.segments(samples[last:])[-1][1]
+    assert times == pytest.approx([min(time, seconds) for time in wanted])
 
 
 def test_a_prompt_and_a_language_act_as_in_transformers(both):
