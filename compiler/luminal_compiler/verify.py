@@ -160,9 +160,10 @@ class Verifier:
                 return value
             size = max(self._tolerance(node.dtype) * _NUDGE, float(np.spacing(value.dtype.type(1))))
             # Whole numbers are masks, counts or quantised values, and were not rounded.
-            wide = value.astype(np.float64)
-            noise = rng.choice([-size, size], value.shape) * (wide != np.rint(wide))
-            return np.asarray(wide * (1 + noise)).astype(value.dtype)
+            wide = value.astype(np.promote_types(value.dtype, np.float32))
+            signs = 2 * rng.integers(2, size=value.shape, dtype=bool).view(np.int8) - 1
+            wide *= 1 + signs * (wide != np.rint(wide)) * wide.dtype.type(size)
+            return wide.astype(value.dtype, copy=False)
 
         return _distances(interpret(self.program, calls, nudge), expected, unknown=0)
 
