@@ -7,6 +7,7 @@ from luminal.ir import dims
 from luminal.ir.dims import Dim, Shape
 from luminal.ir.node import Node
 from luminal.ir.ops import VIEWS, Op
+from luminal_compiler.terms import Axis, new_axis
 
 
 def beneath(node: Node) -> Node:
@@ -44,6 +45,13 @@ def trace(
                 index[axis] = step * index[axis] + dilation * within
         node = node.sources[0]
     return index, [guard for guard in guards if not dims.at_most(0, guard)]
+
+
+def trace_all(node: Node) -> tuple[list[Axis], list[Dim], list[Dim]]:
+    """New axes for `node`, and the same for any point of them."""
+    axes = [new_axis(f"axis {n}", size) for n, size in enumerate(node.shape)]
+    point = [0 if size == 1 else dims.lift(a) for a, size in zip(axes, node.shape, strict=True)]
+    return axes, *trace(node, point, lambda size: size)
 
 
 def _reshape(point: Sequence[Dim], shape: Shape, source: Shape) -> list[Dim]:

@@ -53,9 +53,7 @@ def merge_taps(node: Node) -> Node:
 
 
 def _repeats(x: Node, weight: Node, summed: tuple[int, ...]) -> Iterator[_Repeat]:
-    axes = [new_axis(f"axis {n}", size) for n, size in enumerate(x.shape)]
-    point = [0 if size == 1 else dims.lift(a) for a, size in zip(axes, x.shape, strict=True)]
-    index, guards = indexing.trace(x, point, lambda size: size)
+    axes, index, guards = indexing.trace_all(x)
     for at in index:
         for times in dims.divisors(at):
             used = [n for n, axis in enumerate(axes) if axis in dims.names(at)]

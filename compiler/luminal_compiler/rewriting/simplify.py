@@ -11,6 +11,7 @@ from luminal.ir.dtypes import DType
 from luminal.ir.node import Node, intern, toposort
 from luminal.ir.ops import POINTWISE, VIEWS, Op
 from luminal_compiler.rewriting.blocks import BlockProduct, holds_codes
+from luminal_compiler.rewriting.enlarged import enlarge_last
 from luminal_compiler.rewriting.repeats import merge_taps
 
 # A fold may make a constant as large as its sources, or this large.
@@ -31,7 +32,7 @@ def simplify(roots: Sequence[Node], gpu: bool = False) -> list[Node]:
     updates = {node.sources[1] for node in toposort(roots) if node.op is Op.SCATTER}
     roots = p.rewritten(roots, lambda old, node: node if old in updates else _narrowed_early(node))
     roots = p.rewritten(roots, _by_blocks)
-    roots = p.rewritten(roots, lambda _, node: merge_taps(node))
+    roots = p.rewritten(roots, lambda _, node: enlarge_last(merge_taps(node)))
     for node in toposort(roots):
         new = _drop_identity(p.with_sources(node, [simpler[source] for source in node.sources]))
         if new not in known and _is_known(new, known):
@@ -144,7 +145,7 @@ def _hold_padding(node: Node) -> Node:
     """
     source = node.sources[0] if node.op is Op.WINDOW else node
     below = padded = source.sources[0] if source.op is Op.CAST else source
-    if node.op is not Op.WINDOW or padded.op is not Op.PAD:
+    if node.op is not Op.WINDOW or padded.op is not Op.PAD or padded.arg[0] < node.arg[0]:
         return node
     while below.op in VIEWS:
         if below.op in (Op.WINDOW, Op.EXPAND):
