@@ -14,7 +14,7 @@ from luminal_compiler.code import Code
 from luminal_compiler.cpu.prefetches import Prefetches
 from luminal_compiler.cpu.ranges import Cursor
 from luminal_compiler.cpu.values import constant, register
-from luminal_compiler.terms import extent, volume
+from luminal_compiler.terms import Axis, extent, volume
 from luminal_compiler.tiles import Reduce, Words
 
 Totals: TypeAlias = Mapping[tuple[int, int], str]
@@ -71,7 +71,7 @@ class Accumulators:
         cells = [_Cell(totals[row, column], row, column, masks[column]) for row, column in order]
         prefetches = Prefetches(self.cursor, code)
         prefetches.epilogue(height, width)
-        unroll = 1 if self.step.nested else schedule.unroll
+        unroll = 1 if self.step.nested else self._unroll(reduce.over[-1])
         with self.cursor.ranges.loops(code, reduce.over, unroll) as body:
             prefetches.print(body, nested=False)
             prefetches.pages(body, width)
@@ -92,14 +92,18 @@ class Accumulators:
         with ExitStack() as stack:
             body = code
             for axis in dot.over:
-                length = volume([axis], {})
-                unroll = length if length <= _SHORT else self.cursor.ranges.schedule.unroll
-                body = stack.enter_context(self.cursor.ranges.loops(body, [axis], unroll))
+                loop = self.cursor.ranges.loops(body, [axis], self._unroll(axis))
+                body = stack.enter_context(loop)
             ahead.print(body, nested=True)
             for cell in partials:
                 body.line(f"{cell.total} = {self._update(body, outside, cell, dot)};")
         for cell in partials if dot.words is Words.INT4 else ():
             code.line(f"{cell.total} = finish_int4({cell.total});")
+
+    def _unroll(self, axis: Axis) -> int:
+        length = extent(axis)
+        short = self.step.is_dot and isinstance(length, int) and length <= _SHORT
+        return volume([axis], {}) if short else self.cursor.ranges.schedule.unroll
 
     def _across(self, code: Code, totals: Totals) -> Totals:
         reduce = self.step.reduce
@@ -157,7 +161,11 @@ class Accumulators:
         operands = [*map(lanes.value, reduce.operands)]
         shared = step.is_dot and not cursor.across and reduce == step.innermost
         if shared and reduce.operands[0].dtype is DType.FLOAT32:
-            operands = [code.define("f32v", f"in_register({x})") for x in operands]
+            # A scalar that only one product uses is best read by that instruction itself.
+            narrow = cursor.ranges.schedule.blocks[step].vectors == 1
+            for number, x in enumerate(reduce.operands):
+                if step.vector in x.names or not narrow:
+                    operands[number] = code.define("f32v", f"in_register({operands[number]})")
         function = f"{'fma' if step.is_dot else reduce.combine}_{register(reduce.dtype)}"
         function = f"dot_{reduce.words}" if reduce.words else function
         return f"{function}({', '.join(operands)}, {cell.total})"

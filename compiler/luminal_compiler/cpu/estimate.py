@@ -6,9 +6,10 @@ The constants describe a recent server core. They only have to rank schedules.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from luminal.ir.dims import Dim
 from luminal.ir.ops import Op
 from luminal_compiler import terms
 from luminal_compiler.cpu.schedule import (
@@ -18,6 +19,7 @@ from luminal_compiler.cpu.schedule import (
     epilogue_loads,
     is_unpacked,
     ladder,
+    line_lengths,
     paged_loads,
     streamed_weights,
     strided_loads,
@@ -33,7 +35,8 @@ _L1_BYTES, _L2_BYTES = 0.85 * host.cache_bytes(1), 0.8 * host.cache_bytes(2)
 _BYTES_PER_CYCLE = 24
 _LATENCY = 4
 _WAY_BYTES, _SPARE_WAYS = 4096, 6
-_TASK, _LOOP, _WAKING = 100, 12, 1500
+_TASK, _LOOP, _WAKING, _PLACING = 100, 12, 1500, 4
+_POINTERS, _LINE = 10, 64
 # Where bounds narrow an axis, it is taken to be this much longer than a tile of the grid.
 _BOUNDED_LENGTH = 96
 
@@ -68,6 +71,9 @@ class _Costs:
     paged: bool
     scattered: bool
     """Whether it reads far rows of more than a core's cache holds."""
+    lines: Collection[Dim]
+    lying: Sequence[Axis]
+    """For each load that is gathered lane by lane, the axis along which its memory lies."""
 
 
 class Estimator(estimator.Estimator[Space]):
@@ -142,7 +148,8 @@ class Estimator(estimator.Estimator[Space]):
         columns = {block.vectors: 1} if across else pieces(step.vector, self._lanes, block.vectors)
         if step.reduce is None:
             runs = counts.get(step.vector, 1) if step.vector else 1
-            return others * (columns[1] * costs.epilogue / 2 + runs * _LATENCY)
+            each = costs.epilogue / 2 + self._transposing(step, schedule)
+            return others * (columns[1] * each + runs * _LATENCY)
         depth = math.prod(extents[axis] / counts.get(axis, 1) for axis in step.depth)
         depth /= self._lanes * block.vectors if across else 1
         plane = {
@@ -154,14 +161,26 @@ class Estimator(estimator.Estimator[Space]):
             _nbytes(((4, x.axes.intersection(plane)) for x in costs.operands), plane) < _L1_BYTES
         )
         cycles = 0.0
+        # A block that may run into the next line of an image finds each row's place anew.
+        astray = any(line % block.rows != 0 for line in costs.lines)
         for rows, row_count in pieces(step.rows, 1, block.rows).items():
             for vectors, count in columns.items():
                 inner = self._inner_cycles(step, Block(rows, vectors), schedule, cached)
                 results = rows * (4 if across else vectors)
                 overhead = _LOOP + results * (costs.epilogue / 2 + 1 - schedule.direct)
+                if astray:
+                    overhead += _PLACING * rows
+                    inner += max(rows - _POINTERS, 0) / 2
                 cycles += row_count * count * (depth * inner + overhead)
         # Writing a long epilogue out many times costs compile time and instruction cache.
         return others * cycles * (1 + 0.002 * costs.epilogue * schedule.direct)
+
+    def _transposing(self, step: Step, schedule: Schedule) -> float:
+        """Each lane reads a line of its own, which serves its neighbours too if it stays cached."""
+        lengths = {axis: schedule.tiles.get(axis, self._extents[axis]) for axis in step.axes}
+        stays = step.vector is None or 2 * _LINE * lengths[step.vector] < _L1_BYTES
+        uses = (min(lengths[axis], _LINE // 4) if stays else 1 for axis in self._costs[step].lying)
+        return sum(_LATENCY * self._lanes / n for n in uses)
 
     def _inner_cycles(self, step: Step, block: Block, schedule: Schedule, cached: bool) -> float:
         rows, vectors, loads, missed = block.rows, block.vectors, 0.0, 0.0
@@ -234,10 +253,17 @@ class Estimator(estimator.Estimator[Space]):
         )
         scattered = _nbytes(((4, axes) for axes in far), self._extents) > _L2_BYTES
         weighted, paged = bool(streamed_weights(step)), bool(paged_loads(step))
-        return _Costs(epilogue, operands, weighted, paged, scattered)
+        lying = _lying_across(step)
+        return _Costs(epilogue, operands, weighted, paged, scattered, line_lengths(step), lying)
 
     def _points(self, step: Step) -> int:
         return math.prod(self._extents[axis] for axis in (*step.axes, *step.depth))
+
+
+def _lying_across(step: Step) -> list[Axis]:
+    loads = (x for x in step.parts if x.op is Kind.LOAD and step.vector in x.names)
+    others = [axis for axis in step.axes if axis != step.vector]
+    return [axis for x in loads for axis in others if slope(x.index, axis) == 1]
 
 
 def _crowding(operand: Value, step: Step) -> float:

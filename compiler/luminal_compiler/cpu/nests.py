@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from itertools import product
 
-from luminal.ir import dims
-from luminal.ir.dims import Dim, Name
+from luminal.ir.dims import Dim
 from luminal_compiler import tiles
 from luminal_compiler.code import Code
 from luminal_compiler.cpu.accumulators import Accumulators
@@ -67,7 +66,7 @@ class _Nest:
                 self._finish_row(code)
 
     def _finish_row(self, code: Code) -> None:
-        r, c = (dims.lift(Name(name, 0, 64)) for name in "rc")
+        r, c = self.cursor.row, self.cursor.column
         partial = self.cursor.ragged and not self.cursor.across
         whole = f"least(columns, {self.cursor.end} / LANES - v)" if partial else "columns"
         self._hoist(code, r)
@@ -93,6 +92,8 @@ class _Nest:
 
     def _heights(self) -> list[int]:
         most = self.cursor.ranges.schedule.blocks[self.step].rows
+        if self.cursor.whole_blocks:
+            return [most]
         lengths = self.cursor.ranges.lengths(self.step.rows) if self.step.rows else {1}
         if lengths is None:
             return ladder(most)

@@ -10,7 +10,7 @@ from luminal.ir import dims
 from luminal.ir.dims import Dim, Name
 from luminal_compiler import tiles
 from luminal_compiler.code import Code, integer
-from luminal_compiler.cpu.schedule import Schedule
+from luminal_compiler.cpu.schedule import Block, Schedule, line_lengths
 from luminal_compiler.cpu.values import Lanes
 from luminal_compiler.terms import Axis, extent
 from luminal_compiler.tiles import Step
@@ -65,6 +65,17 @@ class Cursor:
         self.lengths = ranges.lengths(step.vector) if step.vector else {1}
         self.ragged = self.lengths is None or any(n % self.width for n in self.lengths)
         self.across = step.vector in step.over
+        self.whole_blocks = (
+            ranges.schedule.has_whole_blocks(step) and step.rows not in ranges.bounded
+        )
+        block = ranges.schedule.blocks.get(step, Block())
+        # The places within a block, for loops over it.
+        self.row = dims.lift(Name("r", 0, block.rows - 1))
+        self.column = dims.lift(Name("c", 0, block.vectors - 1))
+        self._first_row: Dim = dims.lift(step.rows) if step.rows else 0
+        if self.whole_blocks and line_lengths(step):
+            # Written so, the rows of a block within one line of an image share one pointer.
+            self._first_row = self._first_row // block.rows * block.rows
 
     def mask(self, code: Code, column: Dim) -> str:
         if not self.ragged:
@@ -75,7 +86,7 @@ class Cursor:
     def lanes(self, code: Code, row: Dim, column: Dim, mask: str) -> Lanes:
         step, at = self.step, self.ranges.constants()
         if step.rows:
-            at[step.rows] = dims.lift(step.rows) + row
+            at[step.rows] = self._first_row + row
         if step.vector:
             at[step.vector] = (dims.lift(self.v) + column) * self.width + dims.lift(self.lane)
         return Lanes(code, at, self.lane, mask)

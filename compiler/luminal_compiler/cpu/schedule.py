@@ -6,10 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from luminal.ir import dims
+from luminal.ir.dims import Dim
 from luminal.ir.ops import Op
 from luminal_compiler.cpu.target import Target
-from luminal_compiler.terms import Axis, Sizes, volume
-from luminal_compiler.tiles import Kernel, Kind, Step, Value, Words, lane_slope, parts, slope
+from luminal_compiler.terms import Axis, Sizes, extent, volume
+from luminal_compiler.tiles import (
+    Kernel,
+    Kind,
+    Step,
+    Value,
+    Words,
+    divisions,
+    lane_slope,
+    parts,
+    slope,
+)
 from luminal_compiler.tuning import space
 from luminal_compiler.tuning.space import Choice
 
@@ -52,6 +63,13 @@ class Schedule:
     """Whether the epilogue is written out for each accumulator, instead of as a loop."""
     shared_work: int
     """The least work for which other threads are woken."""
+
+    def has_whole_blocks(self, step: Step) -> bool:
+        """Whether the height of its blocks divides its rows, and the start of each tile."""
+        if step.rows is None:
+            return False
+        rows = self.blocks[step].rows
+        return extent(step.rows) % rows == 0 and self.units.get(step.rows, rows) % rows == 0
 
 
 class Space(space.Space):
@@ -190,6 +208,11 @@ def _is_checked(lookups: Sequence[Value]) -> bool:
 def _is_uniform(lookups: Sequence[Value], vector: Axis) -> bool:
     indices = (index for part in parts(lookups) for index in (part.index, *part.guards))
     return all(lane_slope(index, vector, _MOST_LANES) == 0 for index in indices)
+
+
+def line_lengths(step: Step) -> set[Dim]:
+    """Where its rows are the lines of an image end to end: what a row's number is divided by."""
+    return {call.right for call in divisions(step) if step.rows in dims.names(call.left)}
 
 
 def ladder(most: int) -> list[int]:

@@ -158,7 +158,9 @@ class Lanes:
                 if load.guards:  # CPUs are slow to load nothing from where nothing is mapped.
                     text = f"{mask} ? {text} : ({kind}v){{0}}"
             case _:
-                text = f"GATHER({kind}, {mask}, {_base(load)}[{integer(offset)}])"
+                element = f"{_base(load)}[{integer(offset)}]"
+                some = f"GATHER({kind}, {mask}, {element})"
+                text = f"GATHER_ALL({kind}, {element})" if mask == "ALL" else some
         return f"widen_{_NARROW[load.dtype]}({text})" if load.dtype in _NARROW else text
 
     def _look_up(self, lookup: Value, index: str) -> str:
@@ -214,7 +216,16 @@ def _instruction(value: Value) -> tuple[str, tuple[Value, ...]]:
             return "at_least" if value.op is Op.MAX else "at_most", (a, b)
         if value.op is Op.ADD and b.op is Op.MUL and b.operands[1].arg == -1:
             return "sub", (a, b.operands[0])
+        if value.op is Op.MUL and b.op is Op.RECIP and _is_one_plus_exp(b.operands[0]):
+            return "div", (a, b.operands[0])
+        if a.op is Op.EXP and _is_one_plus_exp(value):
+            return "one_plus_exp", a.operands
     return value.op, value.operands
+
+
+def _is_one_plus_exp(x: Value) -> bool:
+    pairs = permutations(x.operands) if (x.op, x.dtype) == (Op.ADD, DType.FLOAT32) else ()
+    return any(a.op is Op.EXP and b.op is Kind.LITERAL and b.arg == 1 for a, b in pairs)
 
 
 def _cast(text: str, old: DType, new: DType) -> str:

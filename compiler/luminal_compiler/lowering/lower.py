@@ -60,7 +60,7 @@ def lower(group: Group, context: Context, copy: bool) -> list[tuple[Kernel, list
         kernels = [lowering.sort()]
     elif term.op is Op.SCATTER:
         kernels = [*lowering.stages(), lowering.scatter(distinct=False)]
-    elif padded := next((x for x in context.padded.values() if x.term is term), None):
+    elif padded := next((x for x in context.padded.values() if x.zeros and x.term is term), None):
         kernels = [lowering.borders(padded)]
     else:
         kernels = [*lowering.stages()]

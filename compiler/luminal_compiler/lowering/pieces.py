@@ -23,15 +23,16 @@ _WORTH_A_LAUNCH = 8192
 
 
 def cut_at_seams(step: Step, sizes: Sizes) -> list[Step]:
-    """For a step that has its kernel to itself. Only one axis is cut."""
+    """For a step that has its kernel to itself. What is in its place already is left out."""
     for axis in step.axes if step.reduce is None else ():
         end = extent(axis)
         if not isinstance(end, int):
             continue
         seams = sorted({seam for seam in _seams(step, axis) if 0 < seam < end})
         if 0 < len(seams) < min(_MOST_PIECES, volume(step.axes, sizes) // _WORTH_A_LAUNCH):
-            return [_piece(step, axis, *span) for span in pairwise([0, *seams, end])]
-    return [step]
+            pieces = (_piece(step, axis, *span) for span in pairwise([0, *seams, end]))
+            return [part for piece in pieces for part in cut_at_seams(piece, sizes)]
+    return [] if step.value is step.target else [step]
 
 
 def _seams(step: Step, axis: Axis) -> Iterator[int]:

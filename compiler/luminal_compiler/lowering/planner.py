@@ -100,7 +100,7 @@ class Planner:
         groups = partition(extraction, self.sizes, self.machine, self.reach, learnt(self.program))
         stages = {stage.term: stage for group in groups for stage in group.stages}
         layouts = choose_layouts(groups, self.sizes, self.machine.lanes)
-        padded = find_padded(groups, layouts)
+        padded = find_padded(groups, layouts, joins=not self.machine.gpu)
         context = Context(stages, layouts, padded, self.sizes, self.machine, self._decoding)
         homes: dict[Term, Place] = dict(zip(extraction.roots, targets, strict=True))
         results: dict[Term, list[Buffer]] = {}

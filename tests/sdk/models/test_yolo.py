@@ -2,6 +2,7 @@
 
 import re
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -70,7 +71,10 @@ def test_sides_that_the_strides_do_not_divide_are_refused(twin, tmp_path):
         read_yolo(yolo.save(twin, tmp_path / "yolo.safetensors"), 100, 64)
 
 
-def test_the_example_draws_the_best_boxes_of_an_exported_file(twin, tmp_path, monkeypatch):
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_the_example_draws_the_best_boxes_of_an_onnx_file(twin, tmp_path, monkeypatch, compiled):
+    if not compiled:
+        monkeypatch.setattr(lm, "compile", lambda graph, budget: partial(run, graph))
     monkeypatch.chdir(tmp_path)
     pixels = np.random.default_rng(2).integers(256, size=(32, 64, 3), dtype=np.uint8)
     Image.fromarray(pixels).save(tmp_path / "picture.png")

@@ -71,6 +71,16 @@ INLINE f32v exp_nonpositive_f32(f32v x) {
     return p * (f32v)((u32v)biased << 23);
 }
 
+/* 1 + eˣ, as a sigmoid has it: nothing small matters, so neither does underflow. The power of two
+ * is halved and the polynomial doubled, or it would overflow too soon. */
+INLINE f32v one_plus_exp_f32(f32v x) {
+    x = clamp(x, -20, 89);
+    f32v biased = fma_f32(x, splat_f32(1.44269504f), splat_f32(ROUNDER + 126)), n = biased - (ROUNDER + 126);
+    f32v r = fma_f32(n, splat_f32(-0.693147182f), x);
+    f32v p = POLYNOMIAL(r, 2, 1.9999994f, 0.999982953f, 0.333352745f, 0.0837961957f, 0.0165805537f);
+    return fma_f32(p, (f32v)((u32v)biased << 23), splat_f32(1));
+}
+
 INLINE f32v exp2_f32(f32v x) {
     f32v clamped = clamp(x, -151, 129), n = clamped + ROUNDER - ROUNDER, r = clamped - n;
     f32v p = POLYNOMIAL(r, 1, 0.693147182f, 0.240226492f, 0.0555035733f, 0.00961823761f,

@@ -58,13 +58,16 @@ DEFINE_VECTOR(f32, float) DEFINE_VECTOR(f64, double)
 typedef i32v boolv;
 
 /* Spelled out, because GCC would fill sixteen lanes in a loop, each time. */
+#define IN_LANE(n, value) ({ const int64_t lane = n; value; })
+#define FOUR_LANES(n, value) IN_LANE(n, value), IN_LANE(n + 1, value), IN_LANE(n + 2, value), IN_LANE(n + 3, value)
 #if LANES == 4
-#define LANE_NUMBERS ((i32v){0, 1, 2, 3})
+#define GATHER_ALL(T, value) ((T##v){FOUR_LANES(0, value)})
 #elif LANES == 8
-#define LANE_NUMBERS ((i32v){0, 1, 2, 3, 4, 5, 6, 7})
+#define GATHER_ALL(T, value) ((T##v){FOUR_LANES(0, value), FOUR_LANES(4, value)})
 #else
-#define LANE_NUMBERS ((i32v){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})
+#define GATHER_ALL(T, value) ((T##v){FOUR_LANES(0, value), FOUR_LANES(4, value), FOUR_LANES(8, value), FOUR_LANES(12, value)})
 #endif
+#define LANE_NUMBERS GATHER_ALL(i32, lane)
 INLINE boolv spread(mask m) { return (splat_i32(m) & 1 << LANE_NUMBERS) != 0; }
 
 DEFINE_MOVES(i8) DEFINE_MOVES(u8) DEFINE_MOVES(i16) DEFINE_MOVES(u16)
