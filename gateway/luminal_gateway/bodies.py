@@ -1,6 +1,7 @@
 """The bodies of inference requests: compressed or not, small or large."""
 
 import asyncio
+import codecs
 import json
 import zlib
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from fastapi import Request
 from pydantic import BaseModel, ValidationError
 
 from luminal_gateway.errors import invalid_fields
+from luminal_gateway.json_limits import check_structure
 from luminal_infra.errors import BadRequestError, TooLargeError
 
 P = ParamSpec("P")
@@ -49,6 +51,7 @@ def inflate(body: bytes, encoding: str, limit: int) -> bytes:
 
 
 def parse_json(kind: type[M], text: bytes, *, allow_nan: bool = False) -> M:
+    check_structure(text := text.removeprefix(codecs.BOM_UTF8))
     try:
         if (encoding := json.detect_encoding(text)) != "utf-8":  # As `curl -d @FILE` may send.
             text = text.decode(encoding).encode()
@@ -57,8 +60,8 @@ def parse_json(kind: type[M], text: bytes, *, allow_nan: bool = False) -> M:
         except orjson.JSONDecodeError:
             if not allow_nan:
                 raise
-            value = json.loads(text)  # Slower, but it reads bare NaN and Infinity.
-    except (ValueError, RecursionError) as error:
+            value = json.loads(text.decode())  # Slower, but it reads bare NaN and Infinity.
+    except ValueError as error:
         raise BadRequestError(f"The body is not valid JSON: {error}.") from None
     try:
         return kind.model_validate(value, strict=True)

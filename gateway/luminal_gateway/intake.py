@@ -8,10 +8,12 @@ from starlette.types import Message, Receive
 
 from luminal.client.pieces import PIECE_BYTES
 from luminal_gateway.errors import as_http
-from luminal_infra.errors import OverloadedError, TooLargeError
+from luminal_gateway.json_limits import check_structure
+from luminal_infra.errors import BadRequestError, OverloadedError, TooLargeError
 from luminal_infra.settings import Settings
 
 _TO_DISK = ("/api/graphs", "/api/samples", "/api/uploads/pieces/")
+_CONTROL_BYTES = 64 * 1024
 
 
 class Intake:
@@ -24,6 +26,7 @@ class Intake:
         """A body that goes to memory counts against its organisation until the block ends."""
         limit, in_memory = self._limit(path), not path.startswith(_TO_DISK)
         received = held = 0
+        order = bytearray() if in_memory and _is_control(path) else None
 
         async def counting() -> Message:
             nonlocal received, held
@@ -34,6 +37,10 @@ class Intake:
             if size and in_memory:
                 held += size
                 self._hold(org_id, size)
+            if order is not None:
+                order.extend(message.get("body", b""))
+                if not message.get("more_body"):
+                    _check_order(bytes(order))
             return message
 
         if declared > limit:
@@ -52,7 +59,22 @@ class Intake:
     def _limit(self, path: str) -> int:
         if path == "/api/graphs":
             return self._settings.max_graph_bytes
-        return PIECE_BYTES if path.startswith("/api/uploads") else self._settings.max_request_bytes
+        if path.startswith("/api/uploads"):
+            return PIECE_BYTES
+        small = _is_control(path) and not path.startswith(_TO_DISK)
+        return _CONTROL_BYTES if small else self._settings.max_request_bytes
+
+
+def _is_control(path: str) -> bool:
+    return path.startswith("/api/") and not path.startswith("/api/jobs/")
+
+
+def _check_order(body: bytes) -> None:
+    """FastAPI parses the control plane's JSON, and so `parse_json` never sees it."""
+    try:
+        check_structure(body)
+    except BadRequestError as error:
+        raise as_http(error) from None
 
 
 def _too_large(limit: int) -> TooLargeError:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from itertools import chain
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt
@@ -42,8 +42,8 @@ class Input(Output):
 
 class InferRequest(BaseModel):
     id: str | None = Field(None, max_length=1000)
-    inputs: list[Input]
-    outputs: list[Output] | None = None
+    inputs: list[Input] = Field(fail_fast=True)
+    outputs: Annotated[list[Output], Field(fail_fast=True)] | None = None
     parameters: Parameters | None = None
 
     def wanted_outputs(self, offered: Mapping[str, Node]) -> dict[str, Form]:

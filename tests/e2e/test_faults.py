@@ -212,7 +212,7 @@ def test_every_route_but_the_public_ones_needs_a_key(platform, header):
     [
         (b"{", 400, "not valid JSON"),
         (b"[]", 400, "Bad request"),
-        (b"[" * 100_000, 400, "not valid JSON"),
+        (b"[" * 100_000, 400, "nested over 100 deep"),
         (b" " * (8 * 2**20 + 1), 413, "over the limit"),
     ],
     ids=["cut", "list", "deep", "large"],

@@ -95,12 +95,12 @@ def test_clients_that_stall_are_told_so_and_let_go(serving):
 def test_neither_a_steady_client_nor_a_slow_answer_runs_out_of_time(serving):
     with serving() as server:
         waiting, reading = server.begin("GET /slow"), answer(server.begin("GET /large"))
-        sending, read = server.begin("POST /api/keys", length=8 * STRIDE_BYTES + 2), 0
+        sending, read = server.begin("POST /api/uploads", length=8 * STRIDE_BYTES + 13), 0
         for _ in range(8):
             time.sleep(PATIENCE / 5)
             sending.sendall(b" " * STRIDE_BYTES)
             read += len(reading.read(LARGE // 8))
-        sending.sendall(b"{}")
+        sending.sendall(b'{"pieces":[]}')
         assert (answer(waiting).status, answer(sending).status, read) == (200, 200, LARGE)
 
 

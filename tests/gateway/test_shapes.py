@@ -141,10 +141,6 @@ def test_the_defaults_that_clients_fill_in_change_nothing():
         ),
         ({"tools": [tool("f"), tool("f")]}, "tools"),
         ({"tools": [tool('f"')]}, "tools.0.function.name"),
-        (
-            {"chat_template_kwargs": {"a": json.loads("[" * 300 + "]" * 300)}},
-            "chat_template_kwargs",
-        ),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"tool_choice": {"type": "function", "function": {"name": "f"}}}, "tool_choice"),
         ({"response_format": {"type": "json_schema"}}, "response_format"),

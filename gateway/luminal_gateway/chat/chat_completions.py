@@ -45,7 +45,7 @@ class Message(Fields):
         None, validation_alias=AliasChoices("reasoning_content", "reasoning")
     )
     refusal: str | None = None
-    tool_calls: list[ToolCall] = []
+    tool_calls: list[ToolCall] = Field([], fail_fast=True)
     tool_call_id: str | None = None
     # Clients send a reply back with all that they added to it.
     annotations: list[Any] = []
@@ -87,10 +87,10 @@ class ChatRequest(Conversing):
     n: int = Field(1, ge=1, le=MOST_CHOICES)
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
-    tools: list[Tool] = []
+    tools: list[Tool] = Field([], fail_fast=True)
     response_format: ReplyFormat = ReplyFormat()
     reasoning_effort: Annotated[str | None, only("none")] = None
-    modalities: Annotated[list[str], only(["text"])] = ["text"]
+    modalities: Annotated[list[str], Field(fail_fast=True), only(["text"])] = ["text"]
     verbosity: Annotated[str, only("medium")] = "medium"
 
     def job(self) -> Job:

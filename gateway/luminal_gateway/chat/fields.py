@@ -5,8 +5,9 @@ from typing import Annotated, Any, TypeAlias
 import orjson
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from luminal_gateway.json_limits import check_structure
+
 MOST_MESSAGES = 10_000
-_DEEPEST = 100
 
 
 class Fields(BaseModel):
@@ -49,6 +50,8 @@ def _flattened(content: Any) -> Any:
 
 
 def _parsed(arguments: Any) -> Any:
+    if isinstance(arguments, str):
+        check_structure(arguments.encode())
     try:
         parsed = orjson.loads(arguments or "{}")
     except ValueError:
@@ -58,17 +61,7 @@ def _parsed(arguments: Any) -> Any:
     return parsed
 
 
-def _shallow(value: dict[str, Any]) -> dict[str, Any]:
-    """Much of what handles it later is recursive."""
-    level: list[Any] = [value]
-    for _ in range(_DEEPEST):
-        parts = (part.values() if isinstance(part, dict) else part for part in level)
-        if not (level := [x for part in parts for x in part if isinstance(x, dict | list)]):
-            return value
-    raise ValueError(f"it is nested over {_DEEPEST} deep; flatten it")
-
-
-Object: TypeAlias = Annotated[dict[str, Any], AfterValidator(_shallow)]
+Object: TypeAlias = dict[str, Any]
 Text: TypeAlias = Annotated[str, BeforeValidator(_flattened, str | list[dict[str, Any]])]
 Arguments: TypeAlias = Annotated[Object, BeforeValidator(_parsed, str)]
 TopLogprobs: TypeAlias = Annotated[int, Field(ge=0, le=20)]

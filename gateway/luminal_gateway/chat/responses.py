@@ -108,9 +108,9 @@ class ResponseRequest(Conversing):
     max_output_tokens: TokenCount | None = None
     top_logprobs: TopLogprobs | None = None
     include: list[Literal["message.output_text.logprobs", "reasoning.encrypted_content"]] = Field(
-        [], description="Reasoning always comes back, in the clear."
+        [], fail_fast=True, description="Reasoning always comes back, in the clear."
     )
-    tools: list[Tool] = []
+    tools: list[Tool] = Field([], fail_fast=True)
     text: TextOptions = TextOptions()
     reasoning: Reasoning = Reasoning()
     truncation: Annotated[str, only("disabled")] = "disabled"
