@@ -1,17 +1,20 @@
 """Refuse at once a program whose smallest call is too large to verify."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from luminal.errors import CompileError
+from luminal.inspection import costs
 from luminal.ir import dims, work
-from luminal.ir.ops import POINTWISE, VIEWS, Op
+from luminal.ir.ops import POINTWISE, REDUCTIONS, VIEWS, Op
 from luminal.ir.program import Program
 from luminal.ir.samples import fit_sizes
 from luminal_executors import host
 
 MOST_OPERATIONS = 10**14
 MOST_STEPS = 10**7
+MOST_CONSTANT_ELEMENTS, MORE_FOR_EACH_WEIGHT = 10**11, 10**4
+"""For what depends on no input. Verifying would compute it all, at no smaller size."""
 
 _NEVER_HELD = frozenset({*VIEWS, *POINTWISE, Op.FULL, Op.SCAN}) - {Op.CONTIGUOUS}
 
@@ -39,6 +42,19 @@ def check(program: Program) -> None:
                     f"The graph's tensor {node} takes {nbytes / 1e9:,.1f} GB even in its smallest "
                     f"call, and this machine has {memory / 1e9:,.1f} GB. Make it smaller."
                 )
+    _check_constant_work(program, sizes)
+
+
+def _check_constant_work(program: Program, sizes: Mapping[str, int]) -> None:
+    fixed = set(program.nodes) - set(costs.varying(program.roots))
+    weights = sum(node.arg.data.size for node in fixed if node.op is Op.CONSTANT)
+    reduced = (node.sources[0] for node in fixed if node.op in REDUCTIONS)
+    elements = sum(dims.evaluate(node.size, sizes) for node in reduced)
+    if elements > (most := MOST_CONSTANT_ELEMENTS + MORE_FOR_EACH_WEIGHT * weights):
+        raise CompileError(
+            f"The graph reduces {elements:,} elements that depend on no input, and the limit is "
+            f"{most:,}. Compute the result once, and store it as a constant."
+        )
 
 
 @contextmanager

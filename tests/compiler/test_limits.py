@@ -18,6 +18,10 @@ GREEDY = {
     "output": (lambda g, x: x.expand(10**12) + 1, "takes 4,000.0 GB even in its smallest call"),
     "sum": (lambda g, x: (x + g.arange(10**15)).sum(), "5,000,000,000,000,001 operations"),
     "fold": (lambda g, x: x + g.arange(10**12).float().sin().sum(), "takes 8,000.0 GB"),
+    "endless fold": (
+        lambda g, x: x + (g.arange(10**6)[:, None] * g.arange(10**6)).float().cos().sum(),
+        "reduces 1,000,000,000,000 elements that depend on no input",
+    ),
     "loop": (looped, "The graph's loops compute 5,000,000,000,"),
     "over the cap": (lambda g, x: x + g.arange(5 * 10**8).float(), "Compiling ran out of memory"),
 }

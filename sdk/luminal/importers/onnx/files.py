@@ -1,7 +1,7 @@
 """Reading an ONNX model, and its tensors wherever they are stored."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -13,6 +13,7 @@ from luminal.ir.dtypes import Array, DType
 
 _DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
 _LFS_POINTER = b"version https://git-lfs"
+_MOST_FILLED_BYTES = 2**30
 
 
 def dtype_of(code: int) -> DType:
@@ -32,6 +33,8 @@ def weights_of(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto]:
 class Source:
     proto: ModelProto
     path: Path | None = None
+    _filled: dict[bytes, int] = field(default_factory=dict)
+    """The bytes that each sparse tensor takes once its zeros are filled in."""
 
     @property
     def label(self) -> str:
@@ -56,6 +59,12 @@ class Source:
             raise ValueError(f"its shape is {list(shape)}")
         if isinstance(tensor, SparseTensorProto):
             values, places = self.array(tensor.values), self.array(tensor.indices)
+            self._filled[tensor.SerializeToString()] = math.prod(shape) * values.itemsize
+            if sum(self._filled.values()) > _MOST_FILLED_BYTES:
+                raise self.fault(
+                    f"its sparse tensors stand for over {_MOST_FILLED_BYTES:,} bytes, which is the "
+                    "limit; store them dense, as external data"
+                )
             dense = np.zeros(shape, values.dtype)
             dense.put(
                 np.ravel_multi_index(tuple(places.T), shape) if places.ndim > 1 else places, values

@@ -6,7 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from itertools import count, zip_longest
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
@@ -15,7 +15,7 @@ from onnx.defs import OpSchema
 from luminal.errors import FormatError, GraphError, LuminalError, UnsupportedError
 from luminal.graph import Graph
 from luminal.importers.obstacles import Obstacles
-from luminal.importers.onnx import schemas
+from luminal.importers.onnx import extent, schemas
 from luminal.importers.onnx.files import Source, weights_of
 from luminal.importers.onnx.folding import NotFixedError, folded
 from luminal.importers.onnx.operators import Body, find_lowering, why_not
@@ -23,7 +23,10 @@ from luminal.importers.onnx.schemas import Value, domain_of, subgraphs
 from luminal.ir.node import postorder
 from luminal.tensor.tensor import Tensor
 
-_MAX_DEPTH = 48  # Of functions and subgraphs within one another.
+_TOO_MANY = (
+    f"with its functions and loops written out it has over {extent.MAX_OPERATORS:,} operators, "
+    "which is the limit"
+)
 
 
 class _SkippedError(Exception):
@@ -36,7 +39,7 @@ class Scope:
     graph: Graph
     obstacles: Obstacles
     opsets: Mapping[str, int]
-    functions: Mapping[tuple[str, str, str], FunctionProto]
+    functions: extent.Functions
     values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
     """`None` for a value that could not be made."""
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
@@ -44,11 +47,15 @@ class Scope:
     omitted: frozenset[str] = frozenset({""})
     """The names that stand for no input."""
     within: tuple[str, ...] = ()
+    lowered: Iterator[int] = field(default_factory=count)
+    """Shared by all scopes of the model."""
 
     @classmethod
     def of_model(cls, source: Source, graph: Graph, obstacles: Obstacles) -> Scope:
         opsets = {domain_of(x.domain): x.version for x in source.proto.opset_import}
         functions = {(domain_of(f.domain), f.name, f.overload): f for f in source.proto.functions}
+        if extent.inlined(source.proto.graph.node, functions) > extent.MAX_OPERATORS:
+            raise source.fault(_TOO_MANY)
         return cls(source, graph, obstacles, opsets, functions)
 
     def run(self, body: GraphProto, inputs: Mapping[str, Value | None]) -> list[Value | None]:
@@ -68,7 +75,7 @@ class Scope:
 
     def _sweep(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Value | None]:
         """Only what the outputs need is lowered, in whichever order the file lists it."""
-        if len(self.within) > _MAX_DEPTH:
+        if len(self.within) > extent.MAX_DEPTH:
             raise self.source.fault("its functions call themselves, or are nested too deeply")
         makers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
 
@@ -76,6 +83,8 @@ class Scope:
             return [makers[name] for name in names if name in makers]
 
         for number in postorder(made_by(iter(outputs)), lambda n: made_by(_reads(nodes[n]))):
+            if next(self.lowered) >= extent.MAX_OPERATORS:
+                raise self.source.fault(_TOO_MANY)
             node = nodes[number]
             results: Sequence[Value | None] = []
             with suppress(_SkippedError):

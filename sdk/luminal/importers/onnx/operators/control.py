@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from luminal.errors import ShapeError, UnsupportedError
 from luminal.graph import Graph
-from luminal.importers.onnx import folding
+from luminal.importers.onnx import extent, folding
 from luminal.importers.onnx.matching import SameSize, matched
 from luminal.importers.onnx.operators.registry import Body, lowers
 from luminal.importers.onnx.schemas import Value
@@ -43,7 +43,8 @@ def loop(
     if _decided(running) is False or steps == 0:
         return run.scanned(0, run.always, initial)
     if isinstance(steps, int) and not _SHORT < steps < dims.LARGEST_DIM:
-        return run.written_out(steps, running, initial)
+        with extent.repeated(min(steps, _SHORT)):
+            return run.written_out(steps, running, initial)
     return run.scanned(steps, running, initial)
 
 

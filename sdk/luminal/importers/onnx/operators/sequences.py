@@ -1,8 +1,8 @@
 """Sequences whose length is the same in every call. They exist only during the import."""
 
-from luminal.errors import ShapeError
+from luminal.errors import ShapeError, UnsupportedError
 from luminal.graph import Graph
-from luminal.importers.onnx import folding
+from luminal.importers.onnx import extent, folding
 from luminal.importers.onnx.operators.registry import lowers
 from luminal.importers.onnx.operators.shapes import concat
 from luminal.tensor.tensor import Tensor
@@ -44,9 +44,12 @@ def erase(items: list[Tensor], position: Tensor | None = None) -> list[Tensor]:
 def split(
     x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> list[Tensor]:
-    if sizes is None:
-        return list(x.split(1, axis) if keepdims else x.unbind(axis))
-    return list(x.split(folding.sizes(sizes) if sizes.ndim else folding.size(sizes), axis))
+    if sizes is not None and sizes.ndim:
+        return list(x.split(folding.sizes(sizes), axis))
+    each, whole = 1 if sizes is None else folding.size(sizes), x.size(axis)
+    if isinstance(each, int) and isinstance(whole, int) and whole > each * extent.MAX_SEQUENCE > 0:
+        raise UnsupportedError(f"It makes over {extent.MAX_SEQUENCE:,} tensors; use a Scan.")
+    return list(x.unbind(axis) if sizes is None and not keepdims else x.split(each, axis))
 
 
 @lowers("ConcatFromSequence")
