@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from luminal_executors.errors import ArtifactError
 
 FORMAT = 1
 MANIFEST = "artifact.json"
+
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Artifact:
     def open(cls, folder: str | Path) -> Artifact:
         """Read the manifest, and check that each file is there at its full length."""
         folder = Path(folder).absolute()
-        try:
+        with refusing_damage(folder, OSError):
             text = (folder / MANIFEST).read_bytes()
             manifest = json.loads(text)
             if manifest["format"] != FORMAT:
@@ -35,12 +39,16 @@ class Artifact:
                     f"format {FORMAT}. Compile the graph again."
                 )
             for name, entry in manifest["files"].items():
+                if {"", ".", ".."} & set(name.split("/")):
+                    raise ValueError(f"{name!r} is not a path within it")
+                if not re.fullmatch("[0-9a-f]{64}", entry["sha256"]):
+                    raise ValueError(f"{name} has no SHA-256")
                 if (folder / name).stat().st_size != entry["bytes"]:
                     raise ValueError(f"{name} is not {entry['bytes']} bytes long")
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise ArtifactError(
-                f"{folder} is not a whole artifact ({error}). Compile the graph again."
-            ) from error
+            if (inner := manifest.get("encoder")) and inner + f"/{MANIFEST}" not in manifest[
+                "files"
+            ]:
+                raise ValueError("its encoder is not among its files")
         return cls(folder, manifest, hashlib.sha256(text).hexdigest())
 
     @classmethod
@@ -74,6 +82,18 @@ class Artifact:
     @property
     def nbytes(self) -> int:
         return sum(entry["bytes"] for entry in self.manifest["files"].values())
+
+
+@contextmanager
+def refusing_damage(folder: Path, *more: type[Exception]) -> Iterator[None]:
+    """For code that takes a manifest apart, and trusts it to be as the compiler wrote it."""
+    kinds: tuple[type[Exception], ...] = (*_MALFORMED, FileNotFoundError, IsADirectoryError, *more)
+    try:
+        yield
+    except kinds as error:
+        raise ArtifactError(
+            f"{folder} is not a whole artifact ({error}). Compile the graph again."
+        ) from error
 
 
 def digest(path: Path) -> str:

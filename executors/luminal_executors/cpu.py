@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from luminal_executors import host
-from luminal_executors.artifact import Artifact
+from luminal_executors.artifact import Artifact, refusing_damage
 from luminal_executors.devices import Run
 from luminal_executors.errors import ArtifactError, BadInputError, ExecutorError
 from luminal_executors.signature import Array, Signature
@@ -62,7 +62,11 @@ class CpuDevice:
         self._arena = np.empty(0, np.uint8)
 
     def load(self, artifact: Artifact) -> CpuModel:
-        return CpuModel(self, artifact.folder, artifact.manifest)
+        try:
+            with refusing_damage(artifact.folder):
+                return CpuModel(self, artifact.folder, artifact.manifest)
+        except OSError as error:
+            raise ExecutorError(f"Cannot load {artifact.folder}: {error.strerror}.") from error
 
     def load_draft(self, folder: Path, manifest: Mapping[str, Any]) -> CpuModel:
         return CpuModel(self, folder, manifest)

@@ -107,3 +107,28 @@ def test_code_for_instructions_that_this_cpu_lacks_is_not_loaded(artifact, copy)
     edit(copy, target=artifact.manifest["target"] | {"features": ["avx1024"]})
     with pytest.raises(ArtifactError, match="lacks avx1024"):
         CpuDevice(1).load(Artifact.open(copy))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"files": {"weights.bin": {"bytes": TABLE.nbytes}}},
+        {"encoder": "."},
+        {"encoder": 5},
+        {"target": None},
+        {"signature": {"inputs": [{"name": "ids", "dtype": "odd"}]}},
+        {"states": [{"bytes": -(2**70)}]},
+        {"weights": "missing.bin"},
+    ],
+    ids=str,
+)
+def test_a_damaged_manifest_is_refused(copy, changes):
+    edit(copy, **changes)
+    with pytest.raises(ArtifactError, match="not a whole artifact"):
+        CpuDevice(1).load(Artifact.open(copy))
+
+
+def test_a_manifest_cannot_name_a_file_outside_its_folder(artifact, copy):
+    edit(copy, files={f"../{copy.name}/weights.bin": artifact.manifest["files"]["weights.bin"]})
+    with pytest.raises(ArtifactError, match="not a path within it"):
+        Artifact.open(copy)

@@ -7,7 +7,8 @@ import luminal as lm
 from luminal.bundle import TEMPLATE, TOKENIZER, Bundle, ChatTask, ClassificationTask, EmbeddingTask
 from tests.decoders import decoder
 
-WORDS = ["<s>", "</s>", "<tool_call>", "</tool_call>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+_TAGS = ["<s>", "</s>", "<tool_call>", "</tool_call>"]
+WORDS = [*_TAGS, *sorted(pre_tokenizers.ByteLevel.alphabet())]
 CHAT_TEMPLATE = """\
 {% if tools %}{{ tools | tojson | length }}<tool_call>{% endif %}\
 {% for m in messages %}<s>{{ m.role }} {{ m.content }}{% for call in m.tool_calls or [] %}<tool_call>

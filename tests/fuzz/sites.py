@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import httpx
@@ -34,7 +34,7 @@ def site(folder):
         with platform.running(), platform.client() as operator:
             made = Site(platform, operator)
             before = made.workers()
-            with made.http:
+            with closing(made.http):
                 yield made
             made.look_for_damage(before)
         log = (platform.home / "logs" / "platform.log").read_text(errors="replace")
