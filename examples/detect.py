@@ -12,6 +12,7 @@ from boxes import draw
 from PIL import Image, ImageOps
 
 import luminal as lm
+from luminal.text import read_text
 
 GREY = (114, 114, 114)  # What such models are trained to take for an empty border.
 
@@ -55,7 +56,7 @@ def main(
     corners = np.hstack([centres - sizes / 2, centres + sizes / 2]) * scale
     kept = list(distinct(corners, chances.argmax(1), overlap))
 
-    known = dict(enumerate(names.read_text().splitlines() if names else ()))
+    known = dict(enumerate(read_text(names).splitlines() if names else ()))
     labels = [known.get(n, f"class {n}") for n in chances[kept].argmax(1)]
     boxes, scores = corners[kept].clip(0, image.size * 2), chances[kept].max(1)
     for label, score, box in zip(labels, scores, boxes, strict=True):

@@ -1,7 +1,6 @@
 """The bodies of inference requests: compressed or not, small or large."""
 
 import asyncio
-import codecs
 import json
 import zlib
 from collections.abc import Callable
@@ -51,10 +50,10 @@ def inflate(body: bytes, encoding: str, limit: int) -> bytes:
 
 
 def parse_json(kind: type[M], text: bytes, *, allow_nan: bool = False) -> M:
-    check_structure(text := text.removeprefix(codecs.BOM_UTF8))
     try:
         if (encoding := json.detect_encoding(text)) != "utf-8":  # As `curl -d @FILE` may send.
             text = text.decode(encoding).encode()
+        check_structure(text)
         try:
             value = orjson.loads(text)
         except orjson.JSONDecodeError:

@@ -61,6 +61,12 @@ def test_the_body_of_a_request(saved):
     assert parse_json(Greeting, saved('{\n"text": "Grüße"\n}\n')).text == "Grüße"
 
 
+def test_no_encoding_hides_the_depth_of_a_body(saved):
+    """In UTF-16, one byte of a bullet is a quotation mark."""
+    with pytest.raises(BadRequestError, match="nested over"):
+        parse_json(Greeting, saved('{"text": "•", "more": ' + "[" * 200 + "]" * 200 + "}"))
+
+
 def test_standard_input(saved, monkeypatch):
     pipe(monkeypatch, saved("Grüße\n猫"))
     assert list(stdin_lines()) == ["Grüße\n", "猫"]
