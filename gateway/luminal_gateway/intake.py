@@ -1,5 +1,6 @@
 """Bodies as they arrive: none too large, and no organisation's too many at once."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -72,7 +73,7 @@ def _is_control(path: str) -> bool:
 def _check_order(body: bytes) -> None:
     """FastAPI parses the control plane's JSON, and so `parse_json` never sees it."""
     try:
-        check_structure(body)
+        check_structure(body.decode(json.detect_encoding(body), "replace").encode())
     except BadRequestError as error:
         raise as_http(error) from None
 

@@ -99,3 +99,9 @@ def test_the_control_plane_takes_only_small_bodies(gateway):
 
 def test_a_body_from_a_file_with_a_byte_order_mark_is_read():
     assert parse_json(ChatRequest, json.dumps(CHAT).encode("utf-8-sig")).model == "m"
+
+
+def test_the_control_plane_sees_the_depth_of_utf16(gateway):
+    http = gateway.http(gateway.key("acme", "admin").key)
+    body = json.dumps({"•": nested(200)}, ensure_ascii=False).encode("utf-16")
+    assert fault(http.post("/api/fit", content=body)) == (400, TOO_DEEP)
