@@ -9,7 +9,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,7 +24,7 @@ from luminal_scheduler.frames import Send
 from luminal_scheduler.generating import Letter, Loop
 from luminal_scheduler.lease import lease
 from luminal_scheduler.orders import ChatModel, Errand, Fault, Order, Pulse, Start
-from luminal_scheduler.residency import Holdings, Key
+from luminal_scheduler.residency import MOST_MODELS, Holdings, Key
 from luminal_scheduler.shelf import Shelf
 from luminal_scheduler.turns import Turns
 from luminal_scheduler.witness import Witness
@@ -66,6 +67,8 @@ class Executor:
         """Which model has the device, and since when."""
         self._loops: dict[ChatModel, Loop] = {}
         self._loops_lock = threading.Lock()
+        # New threads would take turns at malloc's arenas, and leave a step's tensors in each.
+        self._attendants = ThreadPoolExecutor(MOST_MODELS)
         self.holdings, self.vacate = self._shelf.holdings, self._shelf.vacate
 
     def run(self, org_id: int, artifact_id: str, inputs: Mapping[str, Array]) -> Execution:
@@ -104,9 +107,16 @@ class Executor:
                 self._loops[model] = Loop(
                     model.org_id, self._turns, on_device, preparing, self._settings
                 )
-                threading.Thread(target=self._attend, args=[model], daemon=True).start()
+                self._attendants.submit(self._attend, model)
             if model in self._loops:
                 self._loops[model].inbox.append(Letter(order, send, time.monotonic_ns()))
+
+    def keep_tidy(self) -> None:
+        """For a thread of its own, as long as the process lives."""
+        while True:
+            time.sleep(self._settings.garbage_seconds)
+            with suppress(UnavailableError, OSError), _exit_if_lost():
+                self._shelf.drop_removed()
 
     def _attend(self, model: ChatModel) -> None:
         while True:

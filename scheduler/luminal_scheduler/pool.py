@@ -39,6 +39,7 @@ class Replica:
         self._executor = Executor(device, held_device(device), settings)
         self._gateways: set[socket.socket] = set()
         self._introduction = Introduction.of(self._executor, host, self._gateways, _on_head())
+        threading.Thread(target=self._executor.keep_tidy, daemon=True).start()
         gc.freeze()  # Or each full collection would walk all of Ray's imports between two steps.
 
     async def introduce(self) -> tuple[Any, Introduction]:

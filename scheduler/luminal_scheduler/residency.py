@@ -12,6 +12,9 @@ T = TypeVar("T")
 Key: TypeAlias = tuple[int, str]
 """A model as placement knows it: its organisation and its artifact."""
 
+MOST_MODELS = 4096
+"""Even the smallest holds files and mappings open, and a process has only so many."""
+
 
 @dataclass(frozen=True)
 class Holdings:
@@ -69,7 +72,9 @@ class Residency(Generic[K, T]):
     def reserve(self, key: K, nbytes: int) -> list[T]:
         """Make room for a model, to `fill` or `cancel`. Returns those that had to go."""
         evicted = []
-        while self.free_bytes < nbytes and (model := self.evict()) is not None:
+        while self.free_bytes < nbytes or len(self._held) >= MOST_MODELS:
+            if (model := self.evict()) is None:
+                break
             evicted.append(model)
         self._held[key] = _Resident(nbytes)
         self.free_bytes -= nbytes
@@ -88,7 +93,13 @@ class Residency(Generic[K, T]):
         now = self._clock()
         if not (idle := [key for key, resident in self._held.items() if not resident.users]):
             return None
-        resident = self._held.pop(min(idle, key=lambda key: self._held[key].kept_until > now))
+        return self.drop(min(idle, key=lambda key: self._held[key].kept_until > now))
+
+    def drop(self, key: K) -> T | None:
+        """None if it is in use, or not here."""
+        if key not in self._held or self._held[key].users:
+            return None
+        resident = self._held.pop(key)
         self.free_bytes += resident.nbytes
         self.version += 1
         return resident.model

@@ -86,6 +86,17 @@ class Shelf:
         while self._evict():
             pass
 
+    def drop_removed(self) -> None:
+        """Close the idle models that have left the store, so that their local copies can go."""
+        with self._changed:
+            names = self._models.loaded()
+        for name in names:
+            if not self._storage.has_artifact(*_key(name)):
+                with self._changed:
+                    dropped = self._models.drop(name)
+                if dropped:
+                    dropped.close()
+
     def _load(self, name: Name) -> Loaded:
         loaded = done = None
         try:

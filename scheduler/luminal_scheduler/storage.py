@@ -128,6 +128,9 @@ class Storage:
         entry.keep_for(artifact := Artifact.open(entry.folder))
         return artifact
 
+    def has_artifact(self, org_id: int, artifact_id: str) -> bool:
+        return self.store.has(_artifact_key(org_id, artifact_id))
+
     def nbytes(self, org_id: int) -> int:
         """All that counts towards the organisation's quota."""
         return sum(stored.size for stored in self.store.list(str(org_id)))

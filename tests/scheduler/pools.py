@@ -54,7 +54,7 @@ class LocalExecutor(Executor):
             self.pool.gates["load"].wait()
         if name == "foreign":
             raise ArtifactError("It is for another CPU.")
-        return SimpleNamespace(name=name, nbytes=MODEL_BYTES, manifest={"states": []})
+        return SimpleNamespace(name=name, nbytes=MODEL_BYTES, manifest={"states": []}, encoder=None)
 
     def load(self, artifact):
         self.loaded.add(artifact.name)

@@ -33,6 +33,18 @@ def test_a_model_in_use_stays_and_a_newcomer_must_fit_beside_it():
     assert held.reserve("d", 70) == ["B", "C"] and not held.can_take(1)
 
 
+def test_small_models_leave_once_there_are_too_many(monkeypatch):
+    monkeypatch.setattr("luminal_scheduler.residency.MOST_MODELS", 3)
+    assert three_of_thirty().reserve("d", 1) == ["A"]
+
+
+def test_only_an_idle_model_can_be_dropped_by_name():
+    held = three_of_thirty()
+    held.use("a")
+    assert [held.drop(name) for name in "abz"] == [None, "B", None]
+    assert (held.loaded(), held.free_bytes) == (["a", "c"], 40)
+
+
 def test_a_warm_copy_leaves_last_for_as_long_as_it_is_kept():
     now = [0]
     held = three_of_thirty(lambda: now[0])
