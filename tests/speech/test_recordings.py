@@ -87,6 +87,23 @@ def test_a_small_file_of_long_silence_is_refused_by_its_length():
         Recording(silence, 60)
 
 
+def test_silence_in_many_channels_at_a_high_rate_is_refused_by_its_samples():
+    silence = encoded(
+        np.zeros((8, 96_000), np.int16), "flac", "flac", 96_000, "7.1", given_rate=96_000
+    )
+    assert Recording(silence, 2).seconds == pytest.approx(1)
+    with pytest.raises(TooLargeError, match="limit of 576,000 samples"):
+        Recording(silence, 1.5)
+
+
+def test_a_flood_of_tiny_packets_is_refused():
+    flood = encoded(
+        np.zeros(16_000, np.int16), "flac", "flac", 384_000, options={"frame_size": "16"}
+    )
+    with pytest.raises(BadRequestError, match="over 400 packets a second"):
+        Recording(flood, 60)
+
+
 @pytest.mark.parametrize(
     ("content", "fault"),
     [

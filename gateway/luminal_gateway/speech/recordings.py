@@ -24,6 +24,9 @@ _OPTIONS = {
     "protocol_whitelist": "none",
 }
 _RATES, _MOST_CHANNELS = range(1000, 384_001), 8
+# Decoding is not billed, and costs by the packet and by the sample rather than by the second.
+_FREE_PACKETS, _PACKETS_A_SECOND = 20_000, 400
+_SAMPLES_A_SECOND = 8 * 48_000
 
 
 class Recording:
@@ -31,12 +34,17 @@ class Recording:
 
     def __init__(self, content: bytes, most_seconds: float) -> None:
         """Decodes it all once, since a header's word on the length cannot be trusted."""
-        self.seconds = 0.0
+        self.seconds, samples, most_samples = 0.0, 0, most_seconds * _SAMPLES_A_SECOND
         for frame in _frames(content):
             self.seconds += frame.samples / frame.sample_rate
             if round(self.seconds, 3) > most_seconds:
                 raise TooLargeError(
                     f"The recording is longer than the limit of {most_seconds:g} s; split it."
+                )
+            if (samples := samples + frame.samples * frame.layout.nb_channels) > most_samples:
+                raise TooLargeError(
+                    f"The recording's channels have over the limit of {most_samples:,.0f} samples; "
+                    "convert it to mono at 16 kHz."
                 )
         if not self.seconds:
             raise _undecodable("it holds no sound")
@@ -78,9 +86,14 @@ def _frames(content: bytes) -> Iterator[av.AudioFrame]:
             codec = track.codec_context.name if track.codec_context else "unknown"
             if codec not in _CODECS:
                 raise _undecodable(f"its codec is {codec}")
-            for packet in file.demux(track):
+            seconds = 0.0
+            for number, packet in enumerate(file.demux(track)):
+                if number > _FREE_PACKETS + _PACKETS_A_SECOND * seconds:
+                    raise _undecodable(f"it has over {_PACKETS_A_SECOND} packets a second")
                 with suppress(av.InvalidDataError):  # As a player does, skip what is damaged.
-                    yield from map(_checked, track.decode(packet))
+                    for frame in map(_checked, track.decode(packet)):
+                        seconds += frame.samples / frame.sample_rate
+                        yield frame
     except (av.FFmpegError, ValueError, OSError):
         raise _undecodable("it is damaged, or of another kind") from None
 

@@ -18,6 +18,7 @@ from luminal.importers.pytorch.program import to_graph
 
 # A container in a signature, which is JSON within a JSON string.
 _CONTAINER = re.compile(rb'\\"type\\": \\"([\w.]+)\\", \\"context')
+_MOST_GROWTH, _SMALL_BYTES = 20, 64 * 2**20  # PyTorch itself does not compress weights.
 
 
 @dataclass
@@ -50,10 +51,21 @@ def read_archive(path: Path) -> Graph:
 
 def _load(path: Path) -> ExportedProgram:
     with zipfile.ZipFile(path) as archive:
+        unpacked = sum(entry.file_size for entry in archive.infolist())
+        if unpacked > max(_MOST_GROWTH * path.stat().st_size, _SMALL_BYTES):
+            raise FormatError(
+                f"it unpacks to {unpacked:,} bytes, and the limit is {_MOST_GROWTH} times its size"
+            )
         programs = [name for name in archive.namelist() if re.search(r"models/.*\.json$", name)]
         if not programs:
             raise FormatError("it holds no exported program")
-        found = {kind for name in programs for kind in _CONTAINER.findall(archive.read(name))}
+        found = {kind for name in programs for kind in _CONTAINER.findall(_read(archive, name))}
     known = pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE
     with patch.dict(known, dict.fromkeys(set(map(bytes.decode, found)) - known.keys(), _Foreign)):
         return torch.export.load(path)
+
+
+def _read(archive: zipfile.ZipFile, name: str) -> bytes:
+    """`ZipFile.read` would unpack all that is there, and only then cut it to its stated size."""
+    with archive.open(name) as file:
+        return file.read(archive.getinfo(name).file_size)

@@ -1,3 +1,6 @@
+import shutil
+import tracemalloc
+import zipfile
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -224,3 +227,15 @@ def test_a_file_that_is_no_archive_is_named(archived, tmp_path, name, fault):
     (tmp_path / "short.pt2").write_bytes(archived[1].read_bytes()[:-100])
     with pytest.raises(lm.LuminalError, match=fault):
         lm.load(tmp_path / name)
+
+
+def test_a_compression_bomb_is_refused_before_it_is_unpacked(archived, tmp_path):
+    bomb = shutil.copy(archived[1], tmp_path / "bomb.pt2")
+    with zipfile.ZipFile(bomb, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("scorer/models/more.json", bytes(65 * 2**20))
+    tracemalloc.start()
+    with pytest.raises(lm.FormatError, match="the limit is 20 times its size"):
+        lm.load(bomb)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30 * 2**20
