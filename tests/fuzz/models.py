@@ -11,7 +11,8 @@ _TAGS = ["<s>", "</s>", "<tool_call>", "</tool_call>"]
 WORDS = [*_TAGS, *sorted(pre_tokenizers.ByteLevel.alphabet())]
 CHAT_TEMPLATE = """\
 {% if tools %}{{ tools | tojson | length }}<tool_call>{% endif %}\
-{% for m in messages %}<s>{{ m.role }} {{ m.content }}{% for call in m.tool_calls or [] %}<tool_call>
+{% for m in messages %}<s>{{ m.role }} {{ m.content }}\
+{% for call in m.tool_calls or [] %}<tool_call>
 {"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
 </tool_call>{% endfor %}</s>{% endfor %}<s>assistant """
 

@@ -33,13 +33,13 @@ _ROPE_AT_THE_TOP = ("rope_theta", "partial_rotary_factor")
 class Config(BaseModel, allow_inf_nan=False):
     model_type: Family
     vocab_size: PositiveInt
-    hidden_size: PositiveInt
+    hidden_size: int = Field(gt=0, le=2**20)
     intermediate_size: PositiveInt
     num_hidden_layers: _Count
     num_attention_heads: _Count
     num_key_value_heads: _Count | None = None
     head_dim: _Count | None = None
-    max_position_embeddings: int = Field(default=32768, gt=1)
+    max_position_embeddings: int = Field(default=32768, gt=1, le=2**40)
     rms_norm_eps: PositiveFloat = 1e-6
     rope_parameters: Rope
     tie_word_embeddings: bool = False

@@ -1,13 +1,15 @@
 """The frequencies of rotary embeddings, with each way of stretching them to a longer context."""
 
 import math
-from typing import Literal, Self
+from typing import Annotated, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, Field, PositiveFloat, model_validator
 
 from luminal.errors import FormatError
 from luminal.ir.dtypes import Array
+
+_Moderate: TypeAlias = Annotated[float, Field(ge=1e-9, le=1e9)]
 
 _NEEDS = {
     "linear": ["factor"],
@@ -22,13 +24,13 @@ class Rope(BaseModel, extra="forbid", allow_inf_nan=False):
     rope_type: Literal["default", "linear", "dynamic", "llama3", "yarn", "longrope"] = "default"
     rope_theta: float = Field(default=10_000.0, gt=1)
     partial_rotary_factor: float = Field(default=1.0, gt=0, le=1)
-    factor: PositiveFloat | None = None
-    original_max_position_embeddings: int | None = Field(default=None, gt=1)
+    factor: _Moderate | None = None
+    original_max_position_embeddings: int | None = Field(default=None, gt=1, le=2**40)
     attention_factor: PositiveFloat | None = None
     low_freq_factor: PositiveFloat = 1.0
     high_freq_factor: PositiveFloat = 4.0
-    beta_fast: PositiveFloat = 32.0
-    beta_slow: PositiveFloat = 1.0
+    beta_fast: _Moderate = 32.0
+    beta_slow: _Moderate = 1.0
     mscale: float = Field(default=0.0, ge=0)
     mscale_all_dim: float = Field(default=0.0, ge=0)
     truncate: bool = True
@@ -62,6 +64,13 @@ class Rope(BaseModel, extra="forbid", allow_inf_nan=False):
             raise FormatError(
                 f"A rotary embedding turns pairs, not {width} of {head_width} channels."
             )
+        with np.errstate(all="ignore"):
+            found = self._frequencies(width, positions)
+        if not np.isfinite(found).all():
+            raise FormatError("The rotary settings give frequencies that float32 cannot hold.")
+        return found
+
+    def _frequencies(self, width: int, positions: int) -> Array:
         exponents = np.arange(0, width, 2, dtype=np.float32) / np.float32(width)
         plain: Array = 1 / (self.rope_theta ** exponents.astype(np.float64)).astype(np.float32)
         trained, stretch = self._trained(positions), self._stretch(positions)

@@ -163,6 +163,8 @@ def test_a_split_model_loads_from_its_first_part_and_a_missing_one_is_named(mode
         ({"settings": {"rope.scaling.yarn_truncate": False}}, "yarn_truncate"),
         ({"settings": {"attention.causal": False}}, "causal"),
         ({"settings": {"pooling_type": 3}}, "pooling_type"),
+        ({"settings": {"embedding_length": 2**32 - 1}}, "hidden_size"),
+        ({"settings": {"rope.scaling.type": "yarn", "rope.scaling.factor": 1e-44}}, "factor"),
         ({"tensors": {"blk.0.ffn_gate_inp.weight": np.ones((2, 32), "f4")}}, "ffn_gate_inp"),
         ({"tensors": {"blk.0.attn_output.bias": np.ones(32, "f4")}}, r"o_proj\.bias"),
     ],
