@@ -95,9 +95,9 @@ class _Pyramid(nn.Module):
         self.cv2 = _Conv(fused, 4 * (width // 2), width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        pooled = [self.cv1(x)]
+        pooled, pool = [self.cv1(x)], nn.MaxPool2d(5, 1, 2)
         for _ in range(3):
-            pooled.append(nn.functional.max_pool2d(pooled[-1], 5, 1, 2))
+            pooled.append(pool(pooled[-1]))
         return self.cv2(cat(pooled, 1))
 
 
