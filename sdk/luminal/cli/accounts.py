@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from luminal.cli import quotas
-from luminal.cli.options import CapPeriod, Json, Org, nanousd
+from luminal.cli.options import Before, CapPeriod, Json, Limit, Org, leads_to_subcommand, nanousd
 from luminal.cli.output import say, show, show_json, show_table
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Role(StrEnum):
 @keys.callback(invoke_without_command=True)
 def keys_by_default(context: typer.Context, org: Org = None, as_json: Json = False) -> None:
     """List, create and revoke API keys."""
-    if not context.invoked_subcommand:
+    if not leads_to_subcommand(context):
         list_keys(org, as_json)
 
 
@@ -72,7 +72,9 @@ def list_keys(org: Org = None, as_json: Json = False) -> None:
 def create_key(
     org: Org = None,
     name: Annotated[str | None, typer.Option(help="What the key is for.")] = None,
-    role: Annotated[Role | None, typer.Option(help="[default: deploy]")] = None,
+    role: Annotated[
+        Role | None, typer.Option(help="[default: deploy; with --model, inference]")
+    ] = None,
     model: Annotated[str | None, typer.Option(help="Let it call this model, and no more.")] = None,
     rate: Annotated[
         str | None,
@@ -83,7 +85,7 @@ def create_key(
         typer.Option(metavar="30d|DATE", help="A date is in UTC. [default: when your key does]"),
     ] = None,
     cap: Annotated[str | None, typer.Option(metavar="USD", help="The most that it spends.")] = None,
-    cap_period: Annotated[CapPeriod | None, typer.Option(help="[default: month]")] = None,
+    cap_period: Annotated[CapPeriod | None, typer.Option(help="Of --cap. [default: month]")] = None,
     as_json: Json = False,
 ) -> None:
     """Make a key, and show its secret this once."""
@@ -126,14 +128,14 @@ def revoke_key(key_id: Annotated[str, typer.Argument(metavar="ID")], as_json: Js
 
 @orgs.callback(invoke_without_command=True)
 def orgs_by_default(context: typer.Context, as_json: Json = False) -> None:
-    """List and create organisations. For the operator."""
-    if not context.invoked_subcommand:
+    """List and create organisations, and see their quotas."""
+    if not leads_to_subcommand(context):
         list_orgs(as_json)
 
 
 @orgs.command("list")
 def list_orgs(as_json: Json = False) -> None:
-    """List the organisations."""
+    """List the organisations. For the operator."""
     from luminal.client import Client
 
     with Client() as client:
@@ -160,8 +162,8 @@ def create_org(name: Annotated[str, typer.Argument(metavar="ORG")], as_json: Jso
 def audit(
     key: Annotated[str | None, typer.Option(metavar="ID", help="Only what this key did.")] = None,
     action: Annotated[str | None, typer.Option(help="Such as deploy or create_key.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=1000)] = 50,
-    before: Annotated[str | None, typer.Option(metavar="ID", help="Go on after this one.")] = None,
+    limit: Limit = 50,
+    before: Before = None,
     org: Org = None,
     as_json: Json = False,
 ) -> None:

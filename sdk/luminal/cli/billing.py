@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from luminal.cli import invoices
-from luminal.cli.options import Json, Org, nanousd
+from luminal.cli.options import Before, Json, Limit, Org, leads_to_subcommand, nanousd
 from luminal.cli.output import duration, say, show, show_json, show_table
 from luminal.money import dollars
 
@@ -29,7 +29,7 @@ class Grouping(StrEnum):
 
 @app.command()
 def usage(
-    by: Grouping = Grouping.MODEL,
+    by: Annotated[Grouping, typer.Option(help="What each row is.")] = Grouping.MODEL,
     start: Annotated[datetime | None, typer.Option(metavar="DATE", help="In UTC.")] = None,
     end: Annotated[datetime | None, typer.Option(metavar="DATE", help="Excluded.")] = None,
     org: Org = None,
@@ -63,14 +63,16 @@ def usage(
 @app.command()
 def requests(
     request_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="X-Request-Id.")] = None,
-    model: str | None = None,
-    key: Annotated[str | None, typer.Option(metavar="ID")] = None,
-    device: str | None = None,
-    price_version: int | None = None,
-    invoice: Annotated[str | None, typer.Option(metavar="YYYY-MM")] = None,
+    model: Annotated[str | None, typer.Option(help="Only NAME, or NAME@VERSION.")] = None,
+    key: Annotated[str | None, typer.Option(metavar="ID", help="Only this key's.")] = None,
+    device: Annotated[str | None, typer.Option(help="Only on this type of device.")] = None,
+    price_version: Annotated[int | None, typer.Option(help="Only at this price.")] = None,
+    invoice: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM", help="Only on this one.")
+    ] = None,
     failed: Annotated[bool, typer.Option("--failed", help="Only those that failed.")] = False,
-    limit: Annotated[int, typer.Option(min=1, max=1000)] = 20,
-    before: Annotated[str | None, typer.Option(metavar="ID", help="Go on after this one.")] = None,
+    limit: Limit = 20,
+    before: Before = None,
     org: Org = None,
     as_json: Json = False,
 ) -> None:
@@ -115,8 +117,8 @@ def requests(
 
 @prices.callback(invoke_without_command=True)
 def list_prices(context: typer.Context, as_json: Json = False) -> None:
-    """Show the price of a second of each device."""
-    if context.invoked_subcommand:
+    """Show each device's price, or set one."""
+    if leads_to_subcommand(context):
         return
     from luminal.client import Client
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from luminal.cli.options import CapPeriod, Json, Org, nanousd
+from luminal.cli.options import CapPeriod, Json, Org, leads_to_subcommand, nanousd
 from luminal.cli.output import show_json, show_table
 from luminal.money import dollars
 
@@ -21,15 +21,14 @@ class Setter(StrEnum):
 
 
 Key = Annotated[str | None, typer.Option(metavar="ID", help="[default: the whole organisation]")]
+Period = Annotated[CapPeriod, typer.Option(help="Days and months are those of UTC.")]
 SetBy = Annotated[Setter | None, typer.Option(help="For the operator, to change an admin's cap.")]
 
 
 @app.callback(invoke_without_command=True)
 def list_caps(context: typer.Context, org: Org = None, as_json: Json = False) -> None:
-    """Show the spending caps, and what is spent under each."""
-    if context.invoked_subcommand:
-        if org is not None:
-            raise typer.BadParameter(f"Put --org after `{context.invoked_subcommand}`.")
+    """Show, set and remove spending caps."""
+    if leads_to_subcommand(context):
         return
     from luminal.client import Client
 
@@ -40,7 +39,7 @@ def list_caps(context: typer.Context, org: Org = None, as_json: Json = False) ->
 @app.command("set")
 def set_cap(
     usd: Annotated[str, typer.Argument(metavar="USD")],
-    period: CapPeriod = CapPeriod.MONTH,
+    period: Period = CapPeriod.MONTH,
     key: Key = None,
     set_by: SetBy = None,
     org: Org = None,
@@ -52,7 +51,7 @@ def set_cap(
 
 @app.command()
 def remove(
-    period: CapPeriod = CapPeriod.MONTH,
+    period: Period = CapPeriod.MONTH,
     key: Key = None,
     set_by: SetBy = None,
     org: Org = None,

@@ -28,11 +28,13 @@ from luminal.errors import InputError
 
 app = typer.Typer()
 
+_GRAPH = Path("graph.lmg")
+
 
 @app.command()
 def export(
     source: Source,
-    output: Annotated[Path, typer.Option("--output", "-o")] = Path("graph.lmg"),
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = _GRAPH,
     weights: Weights = None,
     as_json: Json = False,
 ) -> None:

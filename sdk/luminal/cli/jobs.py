@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from luminal.cli.options import Json, seconds
+from luminal.cli.options import Json, Limit, leads_to_subcommand, seconds
 from luminal.cli.output import say, show, show_json, show_table
 from luminal.errors import InputError
 
@@ -33,14 +33,14 @@ class State(StrEnum):
 @jobs.callback(invoke_without_command=True)
 def jobs_by_default(context: typer.Context, as_json: Json = False) -> None:
     """Submit requests to be answered later, and fetch their results."""
-    if not context.invoked_subcommand:
+    if not leads_to_subcommand(context):
         list_jobs(as_json=as_json)
 
 
 @jobs.command("list")
 def list_jobs(
-    state: State | None = None,
-    limit: Annotated[int, typer.Option(min=1, max=1000)] = 20,
+    state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
+    limit: Limit = 20,
     as_json: Json = False,
 ) -> None:
     """List the newest jobs."""
@@ -96,7 +96,7 @@ def show_job(job_id: JobId, as_json: Json = False) -> None:
 def result(
     job_id: JobId,
     timeout: Annotated[
-        str | None, typer.Option(metavar="TIME", help="[default: until it finishes]")
+        str | None, typer.Option(metavar="TIME", help="Stop waiting then. [default: never]")
     ] = None,
     as_json: Json = False,
 ) -> None:

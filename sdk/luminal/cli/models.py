@@ -37,7 +37,9 @@ class Wait(StrEnum):
 @app.command()
 def deploy(
     source: Source,
-    name: Annotated[str | None, typer.Option(help="[default: the model's own]")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="What requests call it. [default: its own, or the file's]")
+    ] = None,
     device: Annotated[
         list[str] | None,
         typer.Option(
@@ -58,7 +60,9 @@ def deploy(
             help="A chat model's longest prompt and reply. [default: its own, up to 8192]",
         ),
     ] = None,
-    wait: Annotated[Wait, typer.Option(help="When to return.")] = Wait.OPTIMIZED,
+    wait: Annotated[
+        Wait, typer.Option(help="Return after the search, once it answers, or after the upload.")
+    ] = Wait.OPTIMIZED,
     replace: Annotated[
         bool, typer.Option("--replace", help="Allow another task or signature under this name.")
     ] = False,

@@ -43,12 +43,21 @@ def seconds(text: str) -> float:
     return float(match[1]) * _UNITS[match[2] or "s"]
 
 
+def leads_to_subcommand(context: typer.Context) -> bool:
+    """A group's options are those of its listing. A subcommand would silently go without them."""
+    if name := context.invoked_subcommand:
+        for option in context.command.params:
+            if context.params.get(option.name or ""):
+                raise typer.BadParameter(f"Put {option.opts[0]} after `{name}`.")
+    return bool(name)
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Source = Annotated[
     str,
     typer.Argument(
         metavar="SOURCE",
-        help="A .lmg, .gguf, .onnx or .pt2 file, a model folder or hf:ORG/NAME[@REV].",
+        help="hf:ORG/NAME[@REV], a model folder, or a .lmg, .gguf, .onnx, .pt2 or YOLO file.",
     ),
 ]
 Budget = Annotated[
@@ -58,9 +67,12 @@ Precision = Annotated[
     PrecisionChoice, typer.Option(help="fast lets the search try narrower arithmetic.")
 ]
 Weights = Annotated[
-    str | None, typer.Option(metavar="f32|bf16|f16|q8|q4", help="[default: as stored]")
+    str | None,
+    typer.Option(metavar="f32|bf16|f16|q8|q4", help="Convert the weights. [default: as stored]"),
 ]
 Org = Annotated[str | None, typer.Option(help="Another organisation, for the operator.")]
+Limit = Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many of the newest.")]
+Before = Annotated[str | None, typer.Option(metavar="ID", help="Go on after this one.")]
 Html = Annotated[bool, typer.Option("--html", help="Print a self-contained web page.")]
 Page = Annotated[Path | None, typer.Option("--output", "-o", help="Write that page to a file.")]
 Samples = Annotated[

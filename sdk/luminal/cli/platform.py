@@ -19,10 +19,12 @@ app = typer.Typer()
 
 @app.command()
 def up(
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="[default: 8443]")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="0 takes any free one. [default: 8443]")
+    ] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Return when it is ready.")] = False,
     no_tls: Annotated[bool, typer.Option("--no-tls", help="Plain HTTP.")] = False,
-    host: Annotated[str | None, typer.Option(help="[default: 127.0.0.1]")] = None,
+    host: Annotated[str | None, typer.Option(help="Where to listen. [default: 127.0.0.1]")] = None,
     public_url: Annotated[str | None, typer.Option(help="The URL that others use.")] = None,
     cert: Annotated[Path | None, typer.Option(help="Your own PEM certificate.")] = None,
     key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
@@ -46,7 +48,7 @@ def up(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Start the whole platform on this machine, or one gateway of a cluster."""
+    """Start the platform here, or one gateway of a cluster."""
     settings = server.platform.Settings.load(
         port=port,
         host=host,
@@ -152,7 +154,7 @@ def status(
     )
     show_table(("DEVICE", "EXECUTORS", "MEMORY", "QUEUED"), pools)
     for ban in found.quarantined:
-        until = f"{ban.until.astimezone():%H:%M:%S}"
+        until = f"{ban.until.astimezone():%H:%M:%S %Z}"
         show(f"\n{ban.model} is quarantined on {ban.device} until {until}: {ban.reason}.")
     show("\n".join([f"\nThe default device is {found.default_device}.", *found.warnings]))
 
@@ -209,7 +211,7 @@ def dashboard(
     elif not no_browser and _open_in_browser(link.url):
         say("Opened the dashboard in your browser. For a link instead, add --no-browser.")
     else:
-        say(f"This link logs one browser in, until {link.expires_at.astimezone():%H:%M}:")
+        say(f"This link logs one browser in, until {link.expires_at.astimezone():%H:%M %Z}:")
         show(link.url)
 
 

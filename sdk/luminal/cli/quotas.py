@@ -13,7 +13,9 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 def quota(
     org: Annotated[str | None, typer.Argument(metavar="[ORG]", help="[default: yours]")] = None,
-    warm_copies: Annotated[int | None, typer.Option(min=0, metavar="N")] = None,
+    warm_copies: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Of all its models together.")
+    ] = None,
     stored_bytes: Annotated[str | None, typer.Option(metavar="SIZE", help="Such as 50GB.")] = None,
     search_time: Annotated[
         str | None, typer.Option(metavar="TIME", help="For each month, such as 10h.")

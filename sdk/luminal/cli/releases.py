@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from luminal.cli.options import Json
+from luminal.cli.options import Json, Limit
 from luminal.cli.output import say, show, show_json, show_table
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def rollback(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Go back to the very artifact that served before, or end a canary."""
+    """Go back to the artifact that served before, or end a canary."""
     from luminal.client import Client
 
     with Client() as client:
@@ -50,7 +50,7 @@ def rollback(
 
 @app.command()
 def history(name: Annotated[str, typer.Argument(metavar="NAME")], as_json: Json = False) -> None:
-    """List a model's versions, and each change in what its name reached."""
+    """List a model's versions and releases."""
     from luminal.client import Client
 
     with Client() as client:
@@ -83,11 +83,11 @@ def history(name: Annotated[str, typer.Argument(metavar="NAME")], as_json: Json 
 @app.command()
 def logs(
     model: Model,
-    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many of the last.")] = 100,
+    limit: Limit = 100,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show a model's events and the messages of its compiles."""
+    """Show a model's events and the messages of its compiles. Times are in UTC."""
     if follow and as_json:
         raise typer.BadParameter("--json prints one value, so it cannot --follow.")
     from luminal.client import Client

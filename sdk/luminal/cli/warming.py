@@ -19,7 +19,7 @@ def warm(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Load a model now, so that its next request need not wait for that. It is free."""
+    """Load a model before its next request. It is free."""
     from luminal.client import Client
 
     with Client() as client:

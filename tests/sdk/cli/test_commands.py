@@ -6,8 +6,9 @@ import sys
 
 import numpy as np
 import pytest
+import typer
 
-from luminal.cli import main
+from luminal.cli import app, main
 from luminal.money import dollars
 from luminal_executors import Artifact, CpuDevice
 from tests.e2e import graphs
@@ -54,7 +55,7 @@ def test_a_failed_compile_can_be_run_again(luminal, tmp_path, monkeypatch):
         (folder / "weights").touch()
         raise OSError("No space left")
 
-    monkeypatch.setattr("luminal_compiler.compile_program", fail_late)
+    monkeypatch.setattr("luminal_compiler.bundles.compile_program", fail_late)
     assert luminal("compile affine.lmg -o out")[0] == 1
     assert list((tmp_path / "out").iterdir()) == []
 
@@ -86,6 +87,22 @@ def test_a_mistake_gets_its_cause_and_its_fix(luminal, command, status, message)
     found = luminal(command)
     assert found[:2] == (status, "")
     assert message in found[2]
+
+
+@pytest.mark.parametrize(
+    "command", ["keys --org acme create", "caps --org acme set 1", "jobs --json list"]
+)
+def test_an_option_before_its_subcommand_is_refused_and_not_ignored(luminal, command):
+    status, _, message = luminal(command)
+    assert status == 2 and f"Put {command.split()[1]} after" in message
+
+
+def test_every_command_and_option_has_help():
+    commands = [typer.main.get_command(app)]
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        options = [p for p in command.params if p.param_type_name == "option"]
+        assert [each.name for each in (command, *options) if not each.help] == [], command.name
 
 
 def test_a_failure_is_json_too_when_json_was_asked_for(luminal):
