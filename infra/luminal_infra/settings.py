@@ -22,6 +22,16 @@ from luminal_infra.errors import StartupError
 MIB = 2**20
 GIB = 2**30
 
+# What each setting with a pattern must be, in words.
+_FORMS = {
+    "public_url": "a URL, such as https://models.example.com:8443",
+    "database_url": "postgresql://USER:PASSWORD@HOST/NAME",
+    "store_url": "s3://BUCKET/PREFIX, or a folder's absolute path",
+    "store_endpoint": "an http:// or https:// URL",
+    "ray_address": "HOST:PORT, or auto",
+    "operator_key": "32 or more ASCII characters, with no spaces",
+}
+
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="LUMINAL_", env_ignore_empty=True, frozen=True)
@@ -108,12 +118,15 @@ class Settings(BaseSettings):
         try:
             return cls(**{name: value for name, value in options.items() if value is not None})
         except ValidationError as error:
-            faults = (f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
+            faults = {str(fault["loc"][0]): fault["msg"] for fault in error.errors()}
+            faults |= {name: f"It must be {_FORMS[name]}" for name in faults.keys() & _FORMS}
+            causes = "; ".join(f"{name}: {fault}" for name, fault in faults.items())
+            variables = " and ".join(f"LUMINAL_{name.upper()}" for name in faults)
             raise StartupError(
-                f"Bad setting ({'; '.join(faults)}). Correct the option or its LUMINAL_ variable."
+                f"Bad setting ({causes}). Correct {variables}, or the option that overrides it."
             ) from None
         except ValueError as error:
-            raise StartupError(f"Bad setting ({error}). Write a list as JSON.") from None
+            raise StartupError(f"Bad setting ({error}). Write a list or a table as JSON.") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Settings are pickled only to reach Ray's workers, which get none of our secrets."""
