@@ -10,7 +10,7 @@ PINS := pyproject.toml constraints.txt
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint test-long test-soak test-install test-cluster test-onnx fuzz bench bench-large gpu-bundle gpu-check check-infra screenshot pins
+.PHONY: demo test lint test-long test-soak test-manual test-install test-cluster test-onnx fuzz bench bench-large gpu-bundle gpu-check check-infra screenshot pins
 
 demo: $(VENV)/.server
 	$(VENV)/bin/python examples/demo.py
@@ -30,6 +30,10 @@ test-long: $(VENV)/.dev
 # Mixed traffic for SOAK_MINUTES (20), and then a search for leaks.
 test-soak: $(VENV)/.dev
 	$(VENV)/bin/pytest -m long --capture no tests/soak
+
+# The shell and Python blocks of the README and docs/, as written, on a platform of their own.
+test-manual: $(VENV)/.dev
+	$(VENV)/bin/pytest -m long tests/manual
 
 # The main job from a wheel and from a git URL, in new environments. PYTHONS names the interpreters.
 test-install: $(VENV)/.dev

@@ -25,6 +25,7 @@ def reader_of(name, folder, environment):
 
 @pytest.mark.parametrize("name", ["README.md", "graphs.md", "lmg.md", "onnx.md"])
 def test_python_that_needs_no_platform_runs(name, tmp_path):
+    """The other pages' Python takes longer, and runs with the rest of each page."""
     reader = reader_of(name, tmp_path, dict(os.environ))
     blocks = [block for block in PAGES[name].blocks if block.language == "python"]
     assert blocks

@@ -48,9 +48,9 @@ def is_route(method, path):
     path = re.sub(r"/$", "/*", path.rstrip("."))
     for template, methods in routes().items():
         pattern = re.sub(r"{\w+}", "[^/]+", template.replace("{route}", ".+"))
-        if re.fullmatch(pattern, path) or fnmatch(template, path):
-            if not method or method.lower() in methods:
-                return True
+        matches = re.fullmatch(pattern, path) or fnmatch(template, path)
+        if matches and (not method or method.lower() in methods):
+            return True
     return False
 
 
