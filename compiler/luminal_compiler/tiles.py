@@ -7,10 +7,10 @@ repeated blocks of a model are compiled and searched once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -280,32 +280,3 @@ def first(axis: Axis) -> Name:
 def tile(axis: Axis) -> Name:
     """The greatest length of a tile of `axis`, which the schedule sets."""
     return Name(f"{axis}_tile", 1, LARGEST_DIM)
-
-
-@lru_cache(maxsize=1 << 14)
-def slope(index: Dim, name: Name) -> Dim | None:
-    """How much `index` grows with `name`, if that is the same everywhere."""
-    rates: list[Dim] = []
-    for monomial, coefficient in dims.terms(index):
-        others = [dims.lift(factor) for factor in monomial if factor != name]
-        if name in dims.names(*others) or len(monomial) - len(others) > 1:
-            return None
-        if name in monomial:
-            rates.append(coefficient * dims.product(others))
-    return dims.total(rates)
-
-
-@lru_cache(maxsize=1 << 14)
-def lane_slope(index: Dim, axis: Axis, lanes: int) -> Dim | None:
-    """The slope of `index` along `axis` within each aligned run of `lanes`."""
-    if (whole := slope(index, axis)) is not None:
-        return whole
-    lane, run = Name("lane", 0, lanes - 1), Name("run", 0, axis.high)
-    return slope(dims.substitute(index, {axis: lanes * dims.lift(run) + dims.lift(lane)}), lane)
-
-
-def divisions(step: Step) -> Iterator[dims.Call]:
-    """The parts of its indices that are not polynomials."""
-    for part in step.parts:
-        for index in (part.index, *part.guards):
-            yield from (factor for factor in dims.factors(index) if isinstance(factor, dims.Call))

@@ -18,7 +18,6 @@ from luminal.graph import Graph
 from luminal.ir.dtypes import DType
 from luminal.ir.ops import Op
 from luminal.nn.module import Module
-from luminal.tensor.promotion import wide_type
 from luminal.tensor.tensor import Tensor
 
 __all__ = ["SGD", "AdamW", "Optimizer", "clip_grad_norm", "trainable"]
@@ -37,7 +36,7 @@ def trainable(graph: Graph, module: M, prefix: str = "") -> M:
             raise UnsupportedError(
                 f"Weight {name!r} is quantised, or is a state already; load floats to train it."
             )
-        state = graph.state(prefix + name, weight.node.arg.data, wide_type(weight.node.dtype))
+        state = graph.state(prefix + name, weight.node.arg.data, weight.node.dtype.wide)
         weight.bind(state.node)
     return learner
 

@@ -24,8 +24,9 @@ from luminal_compiler.cpu.schedule import (
     streamed_weights,
     strided_loads,
 )
+from luminal_compiler.slopes import lane_slope, slope
 from luminal_compiler.terms import Axis, volume
-from luminal_compiler.tiles import Kind, Step, Value, lane_slope, parts, slope
+from luminal_compiler.tiles import Kind, Step, Value, parts
 from luminal_compiler.tuning import estimator
 from luminal_compiler.tuning.estimator import Estimate
 from luminal_compiler.tuning.space import Choice

@@ -9,18 +9,9 @@ from luminal.ir import dims
 from luminal.ir.dims import Dim
 from luminal.ir.ops import Op
 from luminal_compiler.cpu.target import Target
+from luminal_compiler.slopes import divisions, lane_slope, slope
 from luminal_compiler.terms import Axis, Sizes, extent, volume
-from luminal_compiler.tiles import (
-    Kernel,
-    Kind,
-    Step,
-    Value,
-    Words,
-    divisions,
-    lane_slope,
-    parts,
-    slope,
-)
+from luminal_compiler.tiles import Kernel, Kind, Step, Value, Words, parts
 from luminal_compiler.tuning import space
 from luminal_compiler.tuning.space import Choice
 

@@ -13,8 +13,9 @@ from luminal.ir.dtypes import DType, Scalar
 from luminal.ir.node import postorder
 from luminal.ir.ops import Op
 from luminal_compiler.code import Code, integer
+from luminal_compiler.slopes import slope
 from luminal_compiler.terms import NONPOSITIVE
-from luminal_compiler.tiles import Kind, Value, parts, slope
+from luminal_compiler.tiles import Kind, Value, parts
 
 _NARROW = {DType.BOOL: "bool", DType.FLOAT16: "f16", DType.BFLOAT16: "bf16"}
 _EXACT = frozenset({Op.MAX, Op.MIN, Op.SELECT, Op.FLOOR, Op.ROUND})

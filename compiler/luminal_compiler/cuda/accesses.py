@@ -12,8 +12,9 @@ from luminal.ir.dtypes import DType
 from luminal.ir.node import postorder
 from luminal.ir.ops import Op
 from luminal_compiler.lowering.formulas import cast
+from luminal_compiler.slopes import lane_slope
 from luminal_compiler.terms import Axis, Sizes, extent, volume
-from luminal_compiler.tiles import Kind, Step, Value, Words, lane_slope, parts
+from luminal_compiler.tiles import Kind, Step, Value, Words, parts
 from luminal_executors.gpus import Gpu
 
 RUN = 16

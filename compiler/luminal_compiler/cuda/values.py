@@ -13,8 +13,9 @@ from luminal.ir.dtypes import DType, Scalar
 from luminal.ir.node import postorder
 from luminal.ir.ops import Op
 from luminal_compiler.code import Code, integer
+from luminal_compiler.slopes import slope
 from luminal_compiler.terms import fits
-from luminal_compiler.tiles import Kind, Value, slope
+from luminal_compiler.tiles import Kind, Value
 
 UNROLL = "#pragma unroll\n"
 

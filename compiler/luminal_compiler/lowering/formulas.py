@@ -31,10 +31,6 @@ def apply(op: Op, *operands: Value) -> Value:
     return value(op, operands[0].dtype, *operands)
 
 
-def accumulator(dtype: DType) -> DType:
-    return DType.FLOAT32 if dtype in (DType.FLOAT16, DType.BFLOAT16) else dtype
-
-
 def _without_division(x: Value) -> Value:
     """`x` within one more rounding, for a function that is inexact itself and magnifies nothing."""
     if x.op is Op.DIV and x.dtype is DType.FLOAT32:

@@ -14,8 +14,8 @@ from luminal.ir.dims import Dim
 from luminal_compiler import weights
 from luminal_compiler.lowering.partition import Group
 from luminal_compiler.lowering.stages import Site, Stage
+from luminal_compiler.slopes import lane_slope, slope
 from luminal_compiler.terms import ROW_MAJOR, Axis, Form, Sizes, extent, row_major, volume
-from luminal_compiler.tiles import lane_slope, slope
 
 _ACROSS_LANES = 8
 _TYPICAL_TILE = 64

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from luminal.ir import dims
 from luminal.ir.ops import Op
-from luminal_compiler import tiles
 from luminal_compiler.lowering.frame import Frame
+from luminal_compiler.slopes import divisions, lane_slope, slope
 from luminal_compiler.terms import Axis, Sizes, extent, new_axis, volume
 from luminal_compiler.tiles import Kernel, Kind, Step, Value
 
@@ -28,7 +28,7 @@ def merge_axes(step: Step) -> Step:
             continue
         # The rows of a dot find their places once, outside its inner loops.
         free = step.vector in step.axes and {outer, inner} <= set(_reusing(step))
-        if free or set(tiles.divisions(merged)) <= set(tiles.divisions(step)):
+        if free or set(divisions(merged)) <= set(divisions(step)):
             return merge_axes(merged)
     return step
 
@@ -113,10 +113,10 @@ def _reuse_to_pack(
         (operand,) = operand.operands  # Reading a narrow weight is worth its conversion.
     if operand.op is not Kind.LOAD or operand.guards or operand.operands:
         return _REUSE_TO_PACK
-    depth = tiles.slope(operand.index, step.over[-1])
+    depth = slope(operand.index, step.over[-1])
     if axes[-1] != step.vector:
         return _REUSE_TO_PACK * lanes if depth is None else float("inf")
-    if tiles.lane_slope(operand.index, axes[-1], lanes) != 1:
+    if lane_slope(operand.index, axes[-1], lanes) != 1:
         return _REUSE_TO_PACK
     plain = depth is not None and all(name.name in sizes for name in dims.names(depth))
     far = depth is not None and plain and dims.evaluate(depth, sizes) >= _FAR_APART

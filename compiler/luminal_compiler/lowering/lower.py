@@ -10,7 +10,7 @@ from luminal.ir.dtypes import DType
 from luminal.ir.ops import Op
 from luminal_compiler import tiles, weights
 from luminal_compiler.lowering import loops
-from luminal_compiler.lowering.formulas import Formulas, accumulator, apply, cast, literal
+from luminal_compiler.lowering.formulas import Formulas, apply, cast, literal
 from luminal_compiler.lowering.frame import Argument, Frame
 from luminal_compiler.lowering.layout import Layout
 from luminal_compiler.lowering.machine import Machine
@@ -164,7 +164,7 @@ class _Lowering:
     def _reduce(
         self, term: Term, stage: Stage, over: Sequence[Axis], inner: Value | None
     ) -> Reduce:
-        frame, layout, dtype = self.frame, self.context.layouts[stage], accumulator(term.dtype)
+        frame, layout, dtype = self.frame, self.context.layouts[stage], term.dtype.wide
         depth = [*dict.fromkeys((*layout.over, *over))]
         at = frame.point((*layout.order, *depth))
         vector = frame.axis(layout.vector) if layout.vector else None

@@ -9,6 +9,7 @@ from luminal.ir.ops import Op
 from luminal_compiler import tiles
 from luminal_compiler.lowering.formulas import apply, cast, literal
 from luminal_compiler.lowering.frame import Frame
+from luminal_compiler.slopes import slope
 from luminal_compiler.terms import Axis, Form, Term, extent, new_axis
 from luminal_compiler.tiles import Kind, Reduce, Value, Words
 from luminal_compiler.weights import Packed
@@ -36,7 +37,7 @@ def in_words(
     narrow.sort(key=lambda x: (x.dtype is not DType.UINT8, x is row))
     formats = _FORMATS.get((narrow[0].dtype, narrow[1].dtype, dot.dtype), ())
     words = next((x for x in formats if x in available and _in_range(x, narrow[0], term)), None)
-    depth = next((axis for axis in dot.over[::-1] if tiles.slope(row.index, axis) == 1), None)
+    depth = next((axis for axis in dot.over[::-1] if slope(row.index, axis) == 1), None)
     run = 4 // narrow[0].dtype.itemsize
     if words is None or depth is None or extent(depth) % run != 0:
         return dot
@@ -61,7 +62,7 @@ def _word_load(
         memory, lanes = frame.argument(replace(packed, run=run), load.dtype), packed.lanes
     lane = dims.lift(vector) % lanes
     start = dims.substitute(load.index - lane, {depth: run * dims.lift(word)})
-    whole = tiles.slope(load.index, depth) == lanes and start % (run * lanes) == 0
+    whole = slope(load.index, depth) == lanes and start % (run * lanes) == 0
     if not whole or load.guards or load.operands or load.dtype.itemsize * run != 4:
         return None
     return tiles.value(Kind.LOAD, DType.UINT32, arg=memory, index=start // run + lane)

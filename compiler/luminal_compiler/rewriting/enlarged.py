@@ -9,7 +9,7 @@ from luminal.ir import dims
 from luminal.ir import primitives as p
 from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
-from luminal.ir.node import Node
+from luminal.ir.node import Node, beneath
 from luminal.ir.ops import VIEWS, Op
 from luminal_compiler.rewriting import indexing
 from luminal_compiler.terms import new_axis
@@ -21,7 +21,7 @@ def enlarge_last(node: Node) -> Node:
         return node
     match node.sources[0].op, node.sources[0].sources:
         case Op.MUL, (x, weight) if weight.op is Op.EXPAND:
-            if indexing.beneath(weight).op is Op.CONSTANT:
+            if beneath(weight).op is Op.CONSTANT:
                 return _smaller(x, weight.sources[0], node.arg) or node
     return node
 
@@ -58,11 +58,12 @@ def _run(x: Node, weight: Node, summed: tuple[int, ...]) -> tuple[int, int] | No
 
 def _halves(x: Node, weight: Node, summed: tuple[int, ...]) -> list[tuple[Node, Node]]:
     """Both operands on each side of a seam, if `x` is a concatenation along a summed axis."""
-    if (choice := indexing.beneath(x)).op is not Op.SELECT:
+    if (choice := beneath(x)).op is not Op.SELECT:
         return []
     (axes, index, _), (test, *options) = indexing.trace_all(x), choice.sources
-    margin = _margin(test, index)
-    for place in summed if margin is not None else ():
+    if (margin := _margin(test, index)) is None:
+        return []
+    for place in summed:
         seam, size = margin + dims.lift(axes[place]), weight.shape[place]
         if isinstance(seam, int) and isinstance(size, int) and 0 < seam < size:
             return [
@@ -74,12 +75,12 @@ def _halves(x: Node, weight: Node, summed: tuple[int, ...]) -> list[tuple[Node, 
 
 def _margin(test: Node, point: list[Dim]) -> Dim | None:
     """For a comparison of a position with a number, what is positive exactly where it holds."""
-    comparison = indexing.beneath(test)
+    comparison = beneath(test)
     point, guards = indexing.trace(test, point, lambda size: size)
     if guards or comparison.op is not Op.LESS_THAN:
         return None
     (index, guards), (_, more) = (indexing.trace(x, point, lambda n: n) for x in comparison.sources)
-    position, number = map(indexing.beneath, comparison.sources)
+    position, number = map(beneath, comparison.sources)
     if guards or more or (position.op, number.op) != (Op.IOTA, Op.FULL):
         return None
     start, step = position.arg

@@ -10,12 +10,6 @@ from luminal.ir.ops import VIEWS, Op
 from luminal_compiler.terms import Axis, new_axis
 
 
-def beneath(node: Node) -> Node:
-    while node.op in VIEWS:
-        node = node.sources[0]
-    return node
-
-
 def trace(
     node: Node, point: Sequence[Dim], rename: Callable[[Dim], Dim]
 ) -> tuple[list[Dim], list[Dim]]:

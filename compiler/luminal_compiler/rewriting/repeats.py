@@ -14,7 +14,7 @@ from luminal.ir import blocks, dims, interpreter
 from luminal.ir import primitives as p
 from luminal.ir.dims import Dim
 from luminal.ir.dtypes import Array, DType
-from luminal.ir.node import Node
+from luminal.ir.node import Node, beneath
 from luminal.ir.ops import Op
 from luminal_compiler.rewriting import indexing
 from luminal_compiler.terms import Axis, new_axis
@@ -40,7 +40,7 @@ def merge_taps(node: Node) -> Node:
     if product.op is not Op.MUL or len(node.arg) < 2:
         return node
     x, weight = product.sources
-    if indexing.beneath(weight).op is not Op.CONSTANT:
+    if beneath(weight).op is not Op.CONSTANT:
         return node
     if (repeat := next(_repeats(x, weight, node.arg), None)) is None:
         return node
@@ -95,7 +95,7 @@ def _merged(weight: Node, repeat: _Repeat) -> Node:
     taps, times = repeat.kept.shape[1], len(repeat.kept)
     data = np.moveaxis(data, repeat.tap, 0)
     data = blocks.spread(data, (taps, *data.shape[1:]))
-    sums = np.zeros((times, dims.ceil_div(taps, times), *data.shape[1:]), data.dtype)
+    sums = np.zeros((times, len(range(0, taps, times)), *data.shape[1:]), data.dtype)
     for (phase, tap), kept in np.ndenumerate(repeat.kept):
         sums[phase, kept] += data[tap]
     return p.constant(np.moveaxis(sums, (0, 1), (repeat.place + 1, repeat.tap + 1)))

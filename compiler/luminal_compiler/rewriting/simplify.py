@@ -7,6 +7,7 @@ import numpy as np
 from luminal.errors import InputError
 from luminal.ir import dims, interpreter
 from luminal.ir import primitives as p
+from luminal.ir.conditions import sizes_in
 from luminal.ir.dtypes import DType
 from luminal.ir.node import Node, intern, toposort
 from luminal.ir.ops import POINTWISE, VIEWS, Op
@@ -66,7 +67,7 @@ def _narrowed_early(node: Node) -> Node:
 def _is_known(node: Node, known: dict[Node, int]) -> bool:
     if holds_codes(node):  # Nothing is folded over them, so that they stay as small as they are.
         return False
-    if node.op in (Op.INPUT, Op.PARAMETER, Op.SCAN) or dims.names(*p.sizes(node)):
+    if node.op in (Op.INPUT, Op.PARAMETER, Op.SCAN) or dims.names(*sizes_in(node)):
         return False
     return all(source in known for source in node.sources)
 

@@ -6,7 +6,6 @@ from luminal.ir.dtypes import DType
 from luminal.ir.ops import Op
 from luminal.tensor.arithmetic import where
 from luminal.tensor.joining import positions
-from luminal.tensor.promotion import wide_type
 from luminal.tensor.tensor import Tensor
 
 
@@ -17,7 +16,7 @@ def total(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
 def greatest(g: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
     """Equal maxima share the gradient."""
     hits = _hits(x, _kept(y, y))
-    count = hits.sum(y.node.arg, dtype=wide_type(x.dtype))
+    count = hits.sum(y.node.arg, dtype=x.dtype.wide)
     return [where(hits, _kept(g / count, y).to(x.dtype), 0)]
 
 

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Literal, TypeAlias
 
 from luminal.inspection import costs
-from luminal.ir.node import Node, postorder, toposort
+from luminal.ir.node import Node, beneath, postorder, toposort
 from luminal.ir.ops import POINTWISE, REDUCTIONS, VIEWS, Op
 from luminal.ir.program import Program
 
@@ -61,11 +61,11 @@ def steps(program: Program, sizes: Mapping[str, int]) -> list[Step]:
 
     def reads(node: Node) -> list[Node]:
         outside = (s for member in members[node] for s in member.sources if s not in members[node])
-        return [n for n in dict.fromkeys(map(_viewed, outside)) if n in varying]
+        return [n for n in dict.fromkeys(map(beneath, outside)) if n in varying]
 
     products = {node.sources[0] for node in nodes if costs.is_contraction(node)}
     members = {node: postorder([node], joined) for node in nodes if node.op not in VIEWS}
-    ends = map(_viewed, (*program.inputs.values(), *program.roots))
+    ends = map(beneath, (*program.inputs.values(), *program.roots))
     depth: dict[Node, int] = {}
     for node in postorder((node for node in ends if node in varying), reads):
         depth[node] = 1 + max((depth[source] for source in reads(node)), default=0)
@@ -83,7 +83,7 @@ def steps(program: Program, sizes: Mapping[str, int]) -> list[Step]:
         )
 
     def port(label: str, node: Node) -> Step:
-        source = _viewed(node)
+        source = beneath(node)
         return Step("port", label, _type(node), (), (place[source],) if source in place else (), 0)
 
     return [
@@ -159,12 +159,6 @@ def _describe(node: Node, members: Sequence[Node]) -> tuple[Kind, str]:
 
 def _under_view(node: Node) -> tuple[Node, ...]:
     return node.sources[:1] if node.op in VIEWS else ()
-
-
-def _viewed(node: Node) -> Node:
-    while node.op in VIEWS:
-        node = node.sources[0]
-    return node
 
 
 def _type(node: Node) -> str:

@@ -67,6 +67,11 @@ class DType(StrEnum):
         return self.kind in ("int", "uint")
 
     @property
+    def wide(self) -> DType:
+        """What a computation of several steps on this dtype runs in."""
+        return DType.FLOAT32 if self in (DType.FLOAT16, DType.BFLOAT16) else self
+
+    @property
     def finite_range(self) -> tuple[Scalar, Scalar]:
         """The lowest and the highest finite value."""
         if self.is_float:

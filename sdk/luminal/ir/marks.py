@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from enum import StrEnum, auto
 
 from luminal.ir import primitives as p
-from luminal.ir.node import Node, intern, toposort
+from luminal.ir.node import Node, intern
 from luminal.ir.ops import Op
 
 
@@ -30,14 +30,6 @@ def mark_of(node: Node) -> Mark | None:
 
 def erased(roots: Sequence[Node]) -> list[Node]:
     """`roots` with no marks under them, in the bodies of scans either."""
-    new: dict[Node, Node] = {}
-    for node in toposort(roots, into_loops=True):
-        sources = [new.get(source, source) for source in node.sources]
-        if mark_of(node):
-            new[node] = sources[0]
-        elif node.op is Op.SCAN and any(result in new for result in node.arg.results):
-            results = [new.get(result, result) for result in node.arg.results]
-            new[node] = p.with_results(p.with_sources(node, sources), results)
-        elif any(source in new for source in node.sources):
-            new[node] = p.with_sources(node, sources)
-    return [new.get(root, root) for root in roots]
+    return p.rewritten(
+        roots, lambda old, node: node.sources[0] if mark_of(old) else node, into_loops=True
+    )

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from luminal.ir.dims import Dim, Shape, product
 from luminal.ir.dtypes import Array, DType
-from luminal.ir.ops import Op
+from luminal.ir.ops import VIEWS, Op
 
 T = TypeVar("T", bound=Hashable)
 
@@ -70,6 +70,13 @@ def intern(op: Op, sources: Sequence[Node], shape: Shape, dtype: DType, arg: Any
     # `repr` tells 0.0 from -0.0, and lets NaN equal itself.
     key = (op, tuple(map(id, sources)), shape, dtype, repr(arg) if op is Op.FULL else arg)
     return _interned.setdefault(key, Node(op, tuple(sources), shape, dtype, arg))
+
+
+def beneath(node: Node) -> Node:
+    """The node whose elements `node` shows, through any number of views."""
+    while node.op in VIEWS:
+        node = node.sources[0]
+    return node
 
 
 def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> list[T]:

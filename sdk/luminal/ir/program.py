@@ -8,6 +8,7 @@ import numpy as np
 
 from luminal.errors import GraphError, ShapeError
 from luminal.ir import dims, primitives
+from luminal.ir.conditions import computable, conditions_of, sizes_in
 from luminal.ir.dims import Dim, Name
 from luminal.ir.dtypes import Array, DType
 from luminal.ir.node import Node, toposort
@@ -93,18 +94,20 @@ class Program:
     @cached_property
     def guards(self) -> Mapping[Dim, str]:
         """The conditions that the ranges of the sizes do not settle, to check in order."""
-        conditions = [c for node in self.nodes for c in primitives.conditions(node)]
+        conditions = [c for node in self.nodes for c in conditions_of(node)]
         for value, fault in self.requirements.items():
-            conditions += [*primitives.computable(value), (value, fault)]
+            conditions += [*computable(value), (value, fault)]
         unproved: dict[Dim, str] = {}
         for value, fault in conditions:
             if not dims.at_most(0, value):
                 unproved.setdefault(value, fault)
         return unproved
 
-    def rewritten(self, change: Callable[[Node, Node], Node]) -> "Program":
-        """Each node outside of scans gives way to `change(it, it over its new sources)`."""
-        roots = primitives.rewritten(self.roots, change)
+    def rewritten(
+        self, change: Callable[[Node, Node], Node], *, into_loops: bool = False
+    ) -> "Program":
+        """Each node gives way to `change(it, it over its new sources)`; within scans if asked."""
+        roots = primitives.rewritten(self.roots, change, into_loops=into_loops)
         updates = zip(self.states.items(), roots[len(self.outputs) :], strict=True)
         return replace(
             self,
@@ -139,7 +142,7 @@ class Program:
 
     def _check_sizes(self) -> None:
         bound = {binding.name for binding in self.bindings}
-        used = dims.names(*(size for node in self.nodes for size in primitives.sizes(node)))
+        used = dims.names(*(size for node in self.nodes for size in sizes_in(node)))
         used |= dims.names(*self.requirements)
         seen: dict[str, Name] = {}
         for name in sorted(used, key=str):

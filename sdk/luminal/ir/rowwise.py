@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from luminal.ir import dims, elements, layouts, primitives
+from luminal.ir import dims, elements, layouts
+from luminal.ir.conditions import sizes_in
 from luminal.ir.dims import Dim, Name
 from luminal.ir.dtypes import Scalar
 from luminal.ir.intervals import Interval, interval
@@ -48,7 +49,7 @@ def infer(node: Node, sources: Sequence[Rowwise], units: frozenset[Name]) -> Row
     uniform = layouts.uniform(node.shape, units)
     if len(uniform) > len(units):  # Only a packing, with its two units, has masks for pairs.
         raise MixedError("pairs the elements of different rows")
-    if dims.names(*primitives.sizes(node)[node.rank :]) & units:
+    if dims.names(*sizes_in(node)[node.rank :]) & units:
         raise MixedError("reads the size of the batch")
     known = interval(node, [source.interval for source in sources])
     if known is not None and isinstance(known.value, int) and node.op is Op.LESS_THAN:

@@ -14,6 +14,7 @@ from luminal.bundle import MAIN, Bundle
 from luminal.errors import FormatError
 from luminal.ir import dims
 from luminal.ir import primitives as p
+from luminal.ir.conditions import Condition, computable, conditions_of
 from luminal.ir.dims import Dim, Shape
 from luminal.ir.dtypes import Array, DType, Scalar
 from luminal.ir.node import Loop, Node, toposort
@@ -78,7 +79,7 @@ class _File:
         self.used: set[str] = set()
         self._constants: dict[str, Node] = {}
         self._nodes = 0
-        self._conditions: set[tuple[p.Condition, ...]] = set()
+        self._conditions: set[tuple[Condition, ...]] = set()
         self._symbols = 0
 
     def tensor(self, key: str) -> Array:
@@ -109,9 +110,9 @@ class _File:
     def count_sizes(self, node: Node) -> None:
         for size in node.shape:
             check_dim(size)
-        self.count_conditions(p.conditions(node))
+        self.count_conditions(conditions_of(node))
 
-    def count_conditions(self, conditions: tuple[p.Condition, ...]) -> None:
+    def count_conditions(self, conditions: tuple[Condition, ...]) -> None:
         """Bound the algebra that these cost, here and in the check of each call."""
         if conditions not in self._conditions:
             self._conditions.add(conditions)
@@ -254,12 +255,12 @@ class _Graph:
             check_limit(longest, dims.LARGEST_DIM, "tokens in a sequence")
             return Packing(offsets, tokens, longest)
 
-    def _requirement(self, data: object) -> p.Condition:
+    def _requirement(self, data: object) -> Condition:
         with at("a requirement"):
             record = Record(data)
             value, fault = self._dim(record, "value"), record.name("fault")
             record.finish()
-            self.file.count_conditions((*p.computable(value), (value, fault)))
+            self.file.count_conditions((*computable(value), (value, fault)))
             return value, fault
 
     def _earlier(self, data: object) -> Node:

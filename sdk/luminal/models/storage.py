@@ -11,7 +11,6 @@ from luminal.ir import primitives as p
 from luminal.ir.dtypes import Array, DType
 from luminal.ir.node import Node
 from luminal.ir.ops import Op
-from luminal.ir.program import Program
 
 Storage: TypeAlias = DType | Literal["q8", "q4"] | None
 """None keeps weights as they come."""
@@ -35,21 +34,13 @@ def stored_as(name: str | None, tensor: Array, dtype: DType | None) -> Array:
 
 def with_weights_as(bundle: Bundle, dtype: DType) -> Bundle:
     """Each float matrix is stored as `dtype`, and cast back where it is read."""
-    return replace(bundle, graphs={k: _restored(v, dtype) for k, v in bundle.graphs.items()})
 
+    def stored(_: Node, node: Node) -> Node:
+        is_matrix = node.op is Op.CONSTANT and node.dtype.is_float and node.rank > 1
+        if not is_matrix or node.arg.data.size < _SMALLEST_WEIGHT:
+            return node
+        name, data = node.arg.name, node.arg.data
+        return p.cast(p.constant(stored_as(name, data, dtype), name), node.dtype)
 
-def _restored(program: Program, dtype: DType) -> Program:
-    new: dict[Node, Node] = {}
-    for node in program.nodes:
-        new[node] = p.with_sources(node, [new[source] for source in node.sources])
-        if node.op is Op.SCAN:
-            new[node] = p.with_results(new[node], [new[result] for result in node.arg.results])
-        elif node.op is Op.CONSTANT and node.dtype.is_float and node.rank > 1:
-            name, data = node.arg.name, node.arg.data
-            if data.size >= _SMALLEST_WEIGHT:
-                new[node] = p.cast(p.constant(stored_as(name, data, dtype), name), node.dtype)
-    return replace(
-        program,
-        outputs={name: new[node] for name, node in program.outputs.items()},
-        states={k: replace(state, update=new[state.update]) for k, state in program.states.items()},
-    )
+    graphs = {name: x.rewritten(stored, into_loops=True) for name, x in bundle.graphs.items()}
+    return replace(bundle, graphs=graphs)

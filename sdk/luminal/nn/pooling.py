@@ -14,7 +14,7 @@ from luminal.nn.windows import Ints, Padding, Sides, check_rank, padded, per_axi
 from luminal.tensor.arithmetic import where
 from luminal.tensor.joining import positions
 from luminal.tensor.ordering import Found
-from luminal.tensor.promotion import float_type, wide_type
+from luminal.tensor.promotion import float_type
 from luminal.tensor.tensor import Tensor
 
 
@@ -98,7 +98,7 @@ def avg_pool(
     dilation: Ints = 1,
 ) -> Tensor:
     layout = _layout(count, x, kernel_size, stride, padding, dilation, ceil_mode)
-    wide = x.to(wide_type(float_type(x.dtype)))
+    wide = x.to(float_type(x.dtype).wide)
     divisor: Tensor | int = divisor_override or math.prod(layout.kernel)
     uncounted = layout.overhang if count_include_pad else layout.overhang + layout.padding
     if divisor_override is None and any(pair != (0, 0) for pair in uncounted):
@@ -108,7 +108,7 @@ def avg_pool(
 
 
 def adaptive_avg_pool(count: int, x: Tensor, output_size: Dim | Sequence[Dim | None]) -> Tensor:
-    result = x.to(wide_type(float_type(x.dtype)))
+    result = x.to(float_type(x.dtype).wide)
     for axis, bins in _resized_axes(count, x, output_size):
         grouped, sizes = _binned(result, axis, bins, 0)
         result = grouped.sum(axis + 1) / sizes

@@ -11,7 +11,6 @@ from luminal.ir.dims import Shape
 from luminal.nn.linear import linear
 from luminal.tensor.gathering import read
 from luminal.tensor.joining import cat, stack
-from luminal.tensor.promotion import wide_type
 from luminal.tensor.shapes import common_size
 from luminal.tensor.tensor import Tensor
 
@@ -64,7 +63,7 @@ class Cell:
     weight_hr: Tensor | None = None
 
     def step(self, x: Tensor, states: Sequence[Tensor] | None) -> list[Tensor]:
-        wide = x.to(wide_type(x.dtype))
+        wide = x.to(x.dtype.wide)
         following = self._advance(self._project(wide), self.starting(wide, x.shape[:-1], states))
         return [state.to(x.dtype) for state in following]
 
@@ -110,7 +109,7 @@ def run(
     if x.ndim not in (2, 3):
         raise ShapeError(f"A sequence has two axes, or three in a batch, not {list(x.shape)}.")
     dtype, time = x.dtype, -2 if batch_first else 0
-    x = x.to(wide_type(dtype)).movedim(time, 0)
+    x = x.to(dtype.wide).movedim(time, 0)
     stacked = layers[0][0].starting(x, (sum(map(len, layers)), *x.shape[1:-1]), states)
     starts, ends = zip(*stacked, strict=True), []
     for cells in layers:

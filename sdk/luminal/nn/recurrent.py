@@ -8,7 +8,6 @@ from typing import Literal
 
 from luminal.nn import recurrence
 from luminal.nn.module import Module, Parameter, optional
-from luminal.tensor.promotion import wide_type
 from luminal.tensor.tensor import Tensor
 
 
@@ -23,7 +22,7 @@ class _Cell(Module):
         self.bias_hh = parameter() if bias else None
 
     def like(self, x: Tensor) -> recurrence.Cell:
-        x = x.to(wide_type(x.dtype))
+        x = x.to(x.dtype.wide)
         weights = self.weight_ih.like(x), self.weight_hh.like(x)
         return recurrence.Cell(
             self.kind, *weights, optional(self.bias_ih, x), optional(self.bias_hh, x)

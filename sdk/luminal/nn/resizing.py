@@ -11,7 +11,7 @@ from luminal.ir.dims import Dim
 from luminal.nn.pooling import adaptive_avg_pool
 from luminal.nn.windows import per_axis
 from luminal.tensor.arithmetic import where
-from luminal.tensor.promotion import float_type, wide_type
+from luminal.tensor.promotion import float_type
 from luminal.tensor.tensor import Tensor
 
 _NEAREST = ("nearest", "nearest-exact")
@@ -50,7 +50,7 @@ def interpolate(
         if mode in _NEAREST:
             x = _nearest(x, axis, new, factor, centred=mode == "nearest-exact")
         else:
-            x = x.to(wide_type(dtype))
+            x = x.to(dtype.wide)
             x = _blended(x, axis, new, factor, mode == "bicubic", bool(align_corners), antialias)
     return x.to(dtype)
 

@@ -13,7 +13,7 @@ from luminal.ir.dtypes import DType
 from luminal.ir.marks import Mark, marked
 from luminal.ir.node import Node
 from luminal.ir.ops import Op
-from luminal.tensor.promotion import Operand, float_type, is_tensor, result_type, wide_type
+from luminal.tensor.promotion import Operand, float_type, is_tensor, result_type
 from luminal.tensor.shapes import broadcast, broadcast_shapes
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
 def add(a: Operand, b: Operand, *, alpha: float = 1) -> Tensor:
     dtype = result_type(a, b)
     if alpha != 1:
-        a, b = promoted(wide_type(dtype), a, b)
+        a, b = promoted(dtype.wide, a, b)
         return add(a, mul(b, alpha)).to(dtype)
     return _rounded(Op.OR if dtype is DType.BOOL else Op.ADD, a, b, dtype)
 
@@ -106,7 +106,7 @@ def div(
 
 def floor_divide(a: Operand, b: Operand) -> Tensor:
     dtype = result_type(a, b)
-    a, b = promoted(wide_type(dtype), a, b)
+    a, b = promoted(dtype.wide, a, b)
     rest, plain = apply(Op.MOD, a, b), apply(Op.DIV, a, b)
     # Flooring a rounded quotient is off by one just below a whole number.
     quotient = where(b == 0, plain, ((a - rest) / b).round()) if dtype.is_float else plain
@@ -127,7 +127,7 @@ def remainder(a: Operand, b: Operand) -> Tensor:
 
 def power(base: Operand, exponent: Operand) -> Tensor:
     dtype = result_type(base, exponent)
-    x, n = promoted(wide_type(dtype), base, exponent)
+    x, n = promoted(dtype.wide, base, exponent)
     if not isinstance(exponent, int | float):
         return (apply(Op.POW, x, n) if dtype.is_float else _integer_power(x, n)).to(dtype)
     if exponent in (1, 2, 3, 4) or (exponent >= 0 and not dtype.is_float):
@@ -178,7 +178,7 @@ def fmin(a: Tensor, b: Tensor) -> Tensor:
 
 def lerp(start: Tensor, end: Operand, weight: Operand) -> Tensor:
     dtype = result_type(start, end, weight)
-    start, end, weight = promoted(wide_type(dtype), start, end, weight)
+    start, end, weight = promoted(dtype.wide, start, end, weight)
     return (start + weight * (end - start)).to(dtype)
 
 
@@ -195,7 +195,7 @@ def _working_type(dtype: DType, *operands: Operand) -> DType:
             return dtype.scalar(operand) == operand
         return getattr(operand, "dtype", None) == dtype
 
-    return dtype if not dtype.is_float or all(map(survives, operands)) else wide_type(dtype)
+    return dtype if not dtype.is_float or all(map(survives, operands)) else dtype.wide
 
 
 def _rounded(op: Op, a: Operand, b: Operand, dtype: DType) -> Tensor:

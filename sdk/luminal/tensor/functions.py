@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from luminal.ir.ops import Op
 from luminal.tensor.arithmetic import apply, maximum, minimum, promoted, where
-from luminal.tensor.promotion import Operand, float_type, result_type, wide_type, widened
+from luminal.tensor.promotion import Operand, float_type, result_type, widened
 
 if TYPE_CHECKING:
     from luminal.tensor.tensor import Tensor
@@ -74,7 +74,7 @@ def nearest(x: Tensor, decimals: int = 0) -> Tensor:
     """Halves go to the even neighbour."""
     if not x.dtype.is_float or not decimals:
         return apply(Op.ROUND, x) if x.dtype.is_float else x
-    wide, scale = x.to(wide_type(x.dtype)), 10.0 ** abs(decimals)
+    wide, scale = x.to(x.dtype.wide), 10.0 ** abs(decimals)
     rounded = nearest(wide * scale) / scale if decimals > 0 else nearest(wide / scale) * scale
     return rounded.to(x.dtype)
 
@@ -170,7 +170,7 @@ def atanh(x: Tensor) -> Tensor:
 
 def atan2(y: Operand, x: Operand) -> Tensor:
     dtype = float_type(result_type(y, x))
-    y, x = promoted(wide_type(dtype), y, x)
+    y, x = promoted(dtype.wide, y, x)
     rise, run = (where(signbit(side), -side, side) for side in (y, x))
     steep = rise > run
     slope = where(steep, run, rise) / where(steep, rise, run)
@@ -183,7 +183,7 @@ def atan2(y: Operand, x: Operand) -> Tensor:
 
 def hypot(a: Operand, b: Operand) -> Tensor:
     dtype = float_type(result_type(a, b))
-    a, b = map(absolute, promoted(wide_type(dtype), a, b))
+    a, b = map(absolute, promoted(dtype.wide, a, b))
     long, short = maximum(a, b), minimum(a, b)
     length = long * sqrt(1 + where(a == b, 1, short / long) ** 2)
     return where(a.isinf() | b.isinf(), math.inf, length).to(dtype)
@@ -196,7 +196,7 @@ def copysign(a: Operand, b: Operand) -> Tensor:
 
 def logaddexp(a: Operand, b: Operand) -> Tensor:
     dtype = float_type(result_type(a, b))
-    a, b = promoted(wide_type(dtype), a, b)
+    a, b = promoted(dtype.wide, a, b)
     gap = where(a == b, 0, minimum(a, b) - maximum(a, b))
     return (maximum(a, b) + log1p(exp(gap))).to(dtype)
 

@@ -73,11 +73,6 @@ def float_type(dtype: DType) -> DType:
     return dtype if dtype.is_float else DType.FLOAT32
 
 
-def wide_type(dtype: DType) -> DType:
-    """What a computation of several steps on `dtype` runs in."""
-    return DType.FLOAT32 if dtype in (DType.FLOAT16, DType.BFLOAT16) else dtype
-
-
 def widened(
     function: Callable[Concatenate[Tensor, P], Tensor],
 ) -> Callable[Concatenate[Tensor, P], Tensor]:
@@ -86,7 +81,7 @@ def widened(
     @wraps(function)
     def rounded_once(x: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
         dtype = float_type(x.dtype)
-        return function(x.to(wide_type(dtype)), *args, **kwargs).to(dtype)
+        return function(x.to(dtype.wide), *args, **kwargs).to(dtype)
 
     return rounded_once
 

@@ -12,7 +12,7 @@ from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
 from luminal.ir.marks import Mark, marked
 from luminal.ir.ops import Op
-from luminal.tensor.promotion import DTypeLike, wide_type, widened
+from luminal.tensor.promotion import DTypeLike, widened
 from luminal.tensor.shapes import Axes, axes_of
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def mean(
     x = x.to(dtype or x.dtype)
     if not x.dtype.is_float:
         raise DTypeError(f"mean does not take {x.dtype}; cast it with float().")
-    return (total(x, dim, keepdim, dtype=wide_type(x.dtype)) / _count(x, dim)).to(x.dtype)
+    return (total(x, dim, keepdim, dtype=x.dtype.wide) / _count(x, dim)).to(x.dtype)
 
 
 @widened

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from luminal.ir import dims
 from luminal.ir import primitives as p
+from luminal.ir.conditions import sizes_in
 from luminal.ir.dims import Dim
 from luminal.ir.node import Loop, Node, postorder, toposort
 from luminal.ir.ops import POINTWISE, VIEWS, Op
@@ -49,4 +50,4 @@ def close_loop(
 
 
 def _is_fixed(node: Node) -> bool:
-    return not dims.names(*p.sizes(node))
+    return not dims.names(*sizes_in(node))

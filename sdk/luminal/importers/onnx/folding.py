@@ -15,6 +15,7 @@ from luminal.errors import ShapeError, UnsupportedError
 from luminal.graph import Graph
 from luminal.importers.onnx import symbols
 from luminal.ir import dims, interpreter, primitives
+from luminal.ir.conditions import sizes_in
 from luminal.ir.dims import Dim
 from luminal.ir.dtypes import Array, DType
 from luminal.ir.node import Node, postorder
@@ -119,7 +120,7 @@ def _evaluate(node: Node) -> Array | None:
     if len(operands) < len(node.sources) or node.op in (Op.INPUT, Op.PARAMETER, Op.SCAN):
         return None
     symbolic = [operand.dtype == object for operand in operands]
-    if dims.names(*primitives.sizes(node)):
+    if dims.names(*sizes_in(node)):
         if node.op is not Op.IOTA:
             return None
         start, step = node.arg

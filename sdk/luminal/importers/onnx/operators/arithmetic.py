@@ -12,7 +12,6 @@ from luminal.importers.onnx.operators.registry import choose, lowers
 from luminal.ir.dtypes import DType
 from luminal.ir.ops import Op
 from luminal.tensor.arithmetic import where
-from luminal.tensor.promotion import wide_type
 from luminal.tensor.tensor import Tensor
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
@@ -92,7 +91,7 @@ def log(x: Tensor) -> Tensor:
 @lowers("Mean")
 def mean(*operands: Tensor) -> Tensor:
     dtype = operands[0].dtype
-    total = reduce(Tensor.add, (x.to(wide_type(dtype)) for x in aligned(*operands)))
+    total = reduce(Tensor.add, (x.to(dtype.wide) for x in aligned(*operands)))
     return (total / len(operands)).to(dtype)
 
 

@@ -10,7 +10,6 @@ from luminal.importers.onnx.operators.registry import lowers
 from luminal.ir import dims
 from luminal.ir.dtypes import DType
 from luminal.tensor.joining import positions
-from luminal.tensor.promotion import wide_type
 from luminal.tensor.tensor import Tensor
 
 
@@ -47,7 +46,7 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     graph, dtype = start.graph, start.dtype
     if not dtype.is_float:
         return graph.arange(folding.size(start), folding.size(limit), folding.integer(delta), dtype)
-    wide = dtype if wide_type(dtype) is dtype else dtype_of(stash_type)
+    wide = dtype if dtype.wide is dtype else dtype_of(stash_type)
     start, limit, delta = (x.reshape(()).to(wide) for x in (start, limit, delta))
     count = dims.maximum(folding.size(((limit.double() - start) / delta).ceil()), 0)
     return (graph.arange(count, dtype=wide) * delta + start).to(dtype)

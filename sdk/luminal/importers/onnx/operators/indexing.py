@@ -15,7 +15,6 @@ from luminal.ir.ops import Op
 from luminal.tensor.arithmetic import where
 from luminal.tensor.gathering import read, write
 from luminal.tensor.joining import positions
-from luminal.tensor.promotion import wide_type
 from luminal.tensor.shapes import axis_of
 from luminal.tensor.tensor import Tensor
 
@@ -84,7 +83,7 @@ def _scatter(x: Tensor, coordinates: Sequence[Tensor], updates: Tensor, reductio
     axes, combine = range(len(coordinates)), choose("reduction", reduction, _COMBINERS)
     if reduction != "mean":
         return write(x, axes, coordinates, updates, combine)
-    wide = x.to(wide_type(x.dtype)) if x.dtype.is_float else x.long()
+    wide = x.to(x.dtype.wide) if x.dtype.is_float else x.long()
     total = write(wide, axes, coordinates, updates, combine)
     count = write(wide.new_ones(x.shape), axes, coordinates, 1, combine)
     return (total / count if x.dtype.is_float else total // count).to(x.dtype)

@@ -7,7 +7,6 @@ from luminal.ir.dims import Dim
 from luminal.tensor.arithmetic import where
 from luminal.tensor.contraction import einsum
 from luminal.tensor.joining import positions
-from luminal.tensor.promotion import wide_type
 from luminal.tensor.tensor import Tensor
 
 
@@ -63,7 +62,7 @@ def determinant(x: Tensor) -> Tensor:
     """Gaussian elimination, with the greatest element of each column as its pivot."""
     if not isinstance(order := x.size(-1), int):
         raise UnsupportedError(f"It needs matrices of a fixed size, not {list(x.shape)}.")
-    matrix = matched(x, -2, order).to(wide_type(x.dtype))
+    matrix = matched(x, -2, order).to(x.dtype.wide)
     rows, columns = positions(matrix, x.ndim - 2), positions(matrix, x.ndim - 1)
 
     def eliminate(step: Tensor, matrix: Tensor, product: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from luminal.importers.onnx.operators.registry import lowers
 from luminal.nn import functional as F
 from luminal.tensor.arithmetic import where
 from luminal.tensor.joining import pad_axis
-from luminal.tensor.promotion import promote_types, wide_type, widened
+from luminal.tensor.promotion import promote_types, widened
 from luminal.tensor.shapes import axis_of
 from luminal.tensor.tensor import Tensor
 
@@ -25,7 +25,7 @@ def layer_norm(
     stash_type: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
     stashed, axes = dtype_of(stash_type), range(axis_of(x.shape, axis), x.ndim)
-    wide = x.to(wide_type(promote_types(x.dtype, stashed)))
+    wide = x.to(promote_types(x.dtype, stashed).wide)
     scale, bias = fitted(scale, x.shape), None if bias is None else fitted(bias, x.shape)
     result = F.layer_norm(wide, x.shape[axis:], scale, bias, epsilon)
     inverse = (wide.var(axes, correction=0, keepdim=True) + epsilon).rsqrt()
@@ -36,7 +36,7 @@ def layer_norm(
 def rms_norm(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
-    wide = x.to(wide_type(promote_types(x.dtype, dtype_of(stash_type))))
+    wide = x.to(promote_types(x.dtype, dtype_of(stash_type)).wide)
     shape = x.shape[axis_of(x.shape, axis) :]
     return F.rms_norm(wide, shape, fitted(scale, x.shape), epsilon).to(scale.dtype)
 
@@ -59,7 +59,7 @@ def batch_norm(
     rows = matched(x.unsqueeze(1) if x.ndim == 1 else x, 1, scale.size(0))
     running: list[Tensor] = []
     if training_mode:
-        wide, axes = rows.to(wide_type(x.dtype)), [0, *range(2, x.ndim)]
+        wide, axes = rows.to(x.dtype.wide), [0, *range(2, x.ndim)]
         before, (mean, variance) = (mean, variance), (wide.mean(axes), wide.var(axes, correction=0))
         pairs = zip(before, (mean, variance), strict=True)
         running = [new.lerp(old, momentum).to(old.dtype) for old, new in pairs]

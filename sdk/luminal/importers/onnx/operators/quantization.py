@@ -7,7 +7,6 @@ from luminal.importers.onnx.operators.convolution import conv
 from luminal.importers.onnx.operators.matrices import matmul
 from luminal.importers.onnx.operators.registry import lowers
 from luminal.ir.dtypes import DType
-from luminal.tensor.promotion import wide_type
 from luminal.tensor.shapes import axis_of
 from luminal.tensor.tensor import Tensor
 
@@ -29,7 +28,7 @@ def _centred(x: Tensor, zero: Tensor | None, axis: int, block_size: int = 0) -> 
 
 def _rounded(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     """The cast saturates."""
-    whole = x.to(wide_type(x.dtype)).round()
+    whole = x.to(x.dtype.wide).round()
     return (whole if zero is None else whole + zero).to(dtype)
 
 
@@ -62,7 +61,7 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Tensor:
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    centred = _centred(x, zero, axis, block_size).to(wide_type(dtype))
+    centred = _centred(x, zero, axis, block_size).to(dtype.wide)
     return (centred * _spread(scale, x, axis, block_size)).to(dtype)
 
 

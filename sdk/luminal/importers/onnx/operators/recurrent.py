@@ -16,7 +16,6 @@ from luminal.nn import functional as F
 from luminal.tensor.arithmetic import where
 from luminal.tensor.gathering import read
 from luminal.tensor.joining import stack
-from luminal.tensor.promotion import wide_type
 from luminal.tensor.tensor import Tensor
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -144,7 +143,7 @@ def _layer(
     hidden_size: int = 0,
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
-    backward, dtype, wide = choose("direction", direction, _BACKWARD), x.dtype, wide_type(x.dtype)
+    backward, dtype, wide = choose("direction", direction, _BACKWARD), x.dtype, x.dtype.wide
     if w.size(0) != len(backward):
         raise GraphError(f"It is {direction}, but has weights for {w.size(0)} directions.")
     x = matched(x.to(wide).transpose(0, layout), 2, w.size(2))

@@ -9,7 +9,6 @@ from luminal.importers.onnx.operators.registry import lowers
 from luminal.ir import dims
 from luminal.ir.ops import Op
 from luminal.tensor.joining import pad_axis
-from luminal.tensor.promotion import wide_type
 from luminal.tensor.reductions import mirrored, reduce
 from luminal.tensor.shapes import axis_of
 from luminal.tensor.tensor import Tensor
@@ -20,7 +19,7 @@ _sum: Reducer = partial(reduce, Op.SUM_REDUCE)
 
 
 def _real(x: Tensor) -> Tensor:
-    return x.to(wide_type(x.dtype)) if x.dtype.is_float else x.double()
+    return x.to(x.dtype.wide) if x.dtype.is_float else x.double()
 
 
 def _mean(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:

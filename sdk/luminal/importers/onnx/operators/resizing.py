@@ -17,7 +17,7 @@ from luminal.ir.dims import Dim
 from luminal.ir.dtypes import DType
 from luminal.tensor.arithmetic import where
 from luminal.tensor.gathering import read
-from luminal.tensor.promotion import float_type, wide_type
+from luminal.tensor.promotion import float_type
 from luminal.tensor.shapes import axes_of
 from luminal.tensor.tensor import Tensor
 
@@ -107,7 +107,7 @@ def resize(
     resized = _axes(x, axes_of(x.shape, axes), scales, sizes, keep_aspect_ratio_policy)
     regions = x.graph.constant([[0.0, 1.0]] * len(resized), DType.FLOAT64)
     regions = roi.double().reshape(2, len(resized)).T if crops and roi is not None else regions
-    x, outside = x if kernel is None else x.to(wide_type(float_type(dtype))), []
+    x, outside = x if kernel is None else x.to(float_type(dtype).wide), []
     for axis, region in zip(resized, regions, strict=True):
         place = axis.places(x, rule, region.unbind())
         if axis.new == axis.old and axis.scale is None and not crops:

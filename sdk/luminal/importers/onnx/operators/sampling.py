@@ -16,7 +16,7 @@ from luminal.tensor.arithmetic import where
 from luminal.tensor.contraction import einsum
 from luminal.tensor.gathering import read
 from luminal.tensor.joining import positions
-from luminal.tensor.promotion import float_type, wide_type, widened
+from luminal.tensor.promotion import float_type, widened
 from luminal.tensor.tensor import Tensor
 
 
@@ -62,7 +62,7 @@ def grid_sample(
     padding_mode: str = "zeros",
 ) -> Tensor:
     neighbours = choose("mode", mode.removeprefix("bi"), _MODES)
-    wide, grid = x.to(wide_type(float_type(x.dtype))), matched(grid, -1, x.ndim - 2)
+    wide, grid = x.to(float_type(x.dtype).wide), matched(grid, -1, x.ndim - 2)
     grid, margin = matched(grid, 0, x.size(0)).to(wide.dtype), 0 if align_corners else 0.5
 
     def confined(place: Tensor, size: Dim) -> Tensor:

@@ -6,7 +6,6 @@ from typing import Any
 from luminal.importers.pytorch.operators.table import Table
 from luminal.nn import functional as F
 from luminal.nn.attention import attention_scores
-from luminal.tensor.promotion import wide_type
 from luminal.tensor.tensor import Tensor
 
 _KEY_PADDING = 1  # The other types of mask broadcast against the scores as they are.
@@ -23,7 +22,7 @@ def _flash(
 ) -> list[Tensor]:
     """The backward pass also needs the logarithm of each query's normaliser."""
     k, v = (x.repeat_interleave(q.size(1) // x.size(1), 1) for x in (k, v))
-    wide = wide_type(q.dtype)
+    wide = q.dtype.wide
     total = attention_scores(q.to(wide), k.to(wide), attn_mask, is_causal, scale).logsumexp(-1)
     return [
         F.scaled_dot_product_attention(q, k, v, attn_mask, dropout_p, is_causal, scale),

@@ -10,7 +10,6 @@ from luminal.ir.dims import Dim
 from luminal.nn import functional as F
 from luminal.nn import pooling, recurrence
 from luminal.nn.convolution import conv, conv_transpose
-from luminal.tensor.promotion import wide_type
 from luminal.tensor.tensor import Tensor
 
 
@@ -35,7 +34,7 @@ def _upsample(mode: str, antialias: bool, x: Tensor, size: Any, *settings: Any) 
 
 def _statistics(x: Tensor, axes: Sequence[int], eps: float, keepdim: bool) -> list[Tensor]:
     """The mean and the reciprocal deviation, which the native norms keep for the backward pass."""
-    x = x.to(wide_type(x.dtype))
+    x = x.to(x.dtype.wide)
     return [x.mean(axes, keepdim), (x.var(axes, False, keepdim) + eps).rsqrt()]
 
 
@@ -63,7 +62,7 @@ def _batch_statistics(x: Tensor, weight: Any, bias: Any, *settings: Any) -> list
     """A batch norm that keeps no running statistics mixes the rows, in any mode."""
     *_, eps = settings
     axes = [0, *range(2, x.ndim)]
-    mean, var = (wide := x.to(wide_type(x.dtype))).mean(axes), wide.var(axes, False)
+    mean, var = (wide := x.to(x.dtype.wide)).mean(axes), wide.var(axes, False)
     return [F.batch_norm(x, mean, var, weight, bias, eps=eps), mean, (var + eps).rsqrt()]
 
 
