@@ -25,6 +25,7 @@ _EXEMPT = re.compile(
     r"""
     # Calls to models, which have receipts.
       POST\ /v1/(chat/completions|completions|responses|embeddings|classify|rerank)
+    | POST\ /v1/audio/transcriptions
     | POST\ /v2/models/.+/infer
     | POST\ /api/jobs/.+
     # Questions.

@@ -118,6 +118,14 @@ def test_bad_input_is_refused_as_before_and_its_entry_stays_small(admin):
     assert len(admin.get("/api/audit").content) < 3000
 
 
+def test_no_call_to_a_model_has_an_entry(gateway, admin):
+    paths = gateway.app.openapi()["paths"]
+    calls = [path for path in paths if path.startswith("/v1/") and "post" in paths[path]]
+    assert "/v1/audio/transcriptions" in calls
+    assert {admin.post(path).status_code for path in calls} == {400}
+    assert log(admin, "path") == []
+
+
 def test_nothing_changes_without_an_entry(gateway, admin, monkeypatch):
     monkeypatch.setattr(gateway.services.audit_log, "finish", unavailable)
     assert admin.post("/api/keys", json={"name": "made"}).status_code == 200
