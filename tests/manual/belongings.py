@@ -104,16 +104,19 @@ def acme(reader: Reader):
         reader.shell("luminal orgs create acme")
 
 
-def a_request(reader: Reader):
-    call = "import luminal as lm; reply = lm.Client().infer('demo', {'x': [[1.0, 2, 3, 4]]})"
-    reader.python(call, __name__)
-    reader.placeholders["REQUEST_ID"] = reader.names["reply"].request_id
+def requests(reader: Reader):
+    """One of the reader's own, and one of acme's."""
+    for org, placeholder in (("default", "REQUEST_ID"), ("acme", "ACME_REQUEST_ID")):
+        key = reader.shell(f"luminal keys create --org {org}").strip()
+        with reader.session(), lm.Client(api_key=key) as client:
+            reply = client.deploy("model.onnx", "demo").infer({"x": np.ones((1, 4), np.float32)})
+        reader.placeholders[placeholder] = reply.request_id
 
 
 BELONGINGS = {
     "access.md": [a_key],
     "api.md": [demo, minilm, the_login],
-    "billing.md": [demo, acme, a_request],
+    "billing.md": [onnx_files, acme, requests],
     "caps.md": [a_key],
     "compiler.md": [a_graph],
     "deploying.md": [a_graph, onnx_files],

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from functools import partialmethod
 from pathlib import Path
 from unittest.mock import patch
@@ -38,7 +38,9 @@ class Reader:
         if block.language == "python":
             self.python("\n" * block.line + block.text, block.page)
         else:
-            script = re.sub(r"\b[A-Z]+_ID\b", lambda name: self.placeholders[name[0]], block.script)
+            script = re.sub(
+                r"\b[A-Z_]+_ID\b", lambda name: self.placeholders[name[0]], block.script
+            )
             print(self.shell(script))
 
     def shell(self, script: str) -> str:
@@ -59,10 +61,15 @@ class Reader:
         return done.stdout
 
     def python(self, source: str, name: str) -> None:
-        """As in the shell, nothing is searched."""
+        with self.session():
+            exec(compile(re.sub(r"budget=\d+", "budget=0", source), name, "exec"), self.names)
+
+    @contextmanager
+    def session(self):
+        """This process, with the reader's folder and variables. Here too, nothing is searched."""
         with (
             chdir(self.folder),
             patch.dict(os.environ, self.environment, clear=True),
             patch.object(lm.Client, "deploy", partialmethod(lm.Client.deploy, budget=0)),
         ):
-            exec(compile(re.sub(r"budget=\d+", "budget=0", source), name, "exec"), self.names)
+            yield

@@ -11,8 +11,9 @@ from tests.manual.reader import Reader
 from tests.manual.unrun import to_run
 from tests.platforms import Platform
 
-# The README starts from nothing, and the backup is made while the home is small.
-FIRST = ["README.md", "operations.md"]
+# These start the platform themselves.
+STARTERS = ["README.md", "serving.md", "deploying.md"]
+FIRST = [*STARTERS, "operations.md"]  # The backup is made while the home is small.
 FOLLOWED = [name for name in dict.fromkeys([*FIRST, *PAGES]) if to_run(PAGES[name].blocks)]
 
 
@@ -49,7 +50,9 @@ def platform(tmp_path_factory):
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("name", FOLLOWED)
 def test_a_page_can_be_followed(name, platform, tmp_path):
-    if name != "README.md" and platform.luminal("status").returncode:
+    if name in STARTERS:
+        platform.json("down")
+    elif platform.luminal("status").returncode:
         platform.json("up", "--detach")
     reader = reader_of(name, tmp_path, platform.environment)
     for block in to_run(PAGES[name].blocks):

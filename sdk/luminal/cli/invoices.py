@@ -107,8 +107,9 @@ def correct(
 
 
 def _confirm(entry: "Adjustment", *, as_json: bool) -> None:
-    amount = dollars(entry.amount_nanousd)
-    say(f"The {entry.kind} {entry.id} is on {entry.org}'s invoice for {entry.invoice}: {amount}.")
+    amount = dollars(abs(entry.amount_nanousd))
+    effect = f"takes {amount} off" if entry.amount_nanousd < 0 else f"adds {amount} to"
+    say(f"The {entry.kind} {entry.id} {effect} {entry.org}'s invoice for {entry.invoice}.")
     if as_json:
         show_json(entry)
 
