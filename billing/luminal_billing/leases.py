@@ -13,8 +13,8 @@ from typing import NamedTuple, Self
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
+from luminal.client.billing import Receipt
 from luminal.client.caps import Cap
-from luminal.client.records import Receipt
 from luminal_billing.bulk import Bulk
 from luminal_billing.caps import Caps, span
 from luminal_billing.ledger import Ledger

@@ -8,8 +8,7 @@ from operator import itemgetter
 
 from sqlalchemy import Connection, Text, bindparam, func, select, union_all
 
-from luminal.client.billing import Span
-from luminal.client.records import Receipt
+from luminal.client.billing import Receipt, Span
 from luminal_billing import summaries as summing
 from luminal_billing.bulk import Bulk, stamp
 from luminal_billing.periods import (

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sqlalchemy import func, insert, select
 
-from luminal.client.records import Price
+from luminal.client.billing import Price
 from luminal_infra.database import Database
 from luminal_infra.schema.ledger import prices
 

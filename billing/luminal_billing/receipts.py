@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from luminal.client.records import Price, Receipt
+from luminal.client.billing import Price, Receipt
 from luminal_billing.shares import Share, Spent, charge
 
 

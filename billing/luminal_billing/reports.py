@@ -9,8 +9,18 @@ from typing import Any, get_args
 
 from sqlalchemy import Connection, Text, bindparam, cast, func, select
 
-from luminal.client.billing import Axis, Forecast, Point, Series, Span, Spend, Traffic
-from luminal.client.records import Grouping, Totals, UsageGroup
+from luminal.client.billing import (
+    Axis,
+    Forecast,
+    Grouping,
+    Point,
+    Series,
+    Span,
+    Spend,
+    Totals,
+    Traffic,
+    UsageGroup,
+)
 from luminal_billing import histograms
 from luminal_billing.periods import (
     ceiling,

@@ -2,8 +2,8 @@
 
 import asyncio
 
+from luminal.client.billing import Receipt
 from luminal.client.caps import Cap
-from luminal.client.records import Receipt
 from luminal.money import dollars
 from luminal_billing.leases import Entry
 from luminal_billing.purses import Hold, Purses

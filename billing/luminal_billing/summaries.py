@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from luminal.client.billing import Span
-from luminal.client.records import Receipt
+from luminal.client.billing import Receipt, Span
 from luminal_billing.bulk import Bulk, stamp
 from luminal_billing.histograms import Histogram
 from luminal_billing.periods import floor

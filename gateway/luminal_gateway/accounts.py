@@ -9,8 +9,9 @@ from typing import Any, get_args
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, insert, select, update
 
+from luminal.client.access import IssuedKey, Key, Org
 from luminal.client.caps import NewCap
-from luminal.client.records import CapPeriod, IssuedKey, Key, Org, Role
+from luminal.client.records import CapPeriod, Role
 from luminal_billing import caps
 from luminal_billing.scope import Scope
 from luminal_gateway.rates import RateLimit

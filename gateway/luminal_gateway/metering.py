@@ -9,7 +9,7 @@ from typing import Self
 
 from fastapi import Request
 
-from luminal.client.records import Receipt
+from luminal.client.billing import Receipt
 from luminal_billing.leases import Entry
 from luminal_billing.ledger import attempt_id
 from luminal_billing.receipts import Ticket

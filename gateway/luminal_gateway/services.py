@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 from starlette.types import ASGIApp
 
-from luminal.client.records import Price
+from luminal.client.billing import Price
 from luminal_billing.adjustments import Adjustments
 from luminal_billing.auditing import Audits
 from luminal_billing.caps import Caps
@@ -32,7 +32,7 @@ from luminal_infra.lookup import CachedLookup
 from luminal_infra.membership import Membership
 from luminal_infra.settings import Settings
 from luminal_scheduler.cluster import Cluster
-from luminal_scheduler.deployments import no_such_model
+from luminal_scheduler.references import no_such_model
 from luminal_scheduler.scheduler import Model, Scheduler
 from luminal_scheduler.versions import Version
 

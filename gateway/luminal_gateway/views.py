@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from functools import partial
 
+from luminal.client.billing import Price
 from luminal.client.records import (
     Build,
     Deployment,
-    Price,
     Quote,
     Rate,
     SpeechQuote,

@@ -15,8 +15,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from luminal.client.access import RequestRate
 from luminal.client.login import luminal_home
-from luminal.client.records import RequestRate
 from luminal_infra.errors import StartupError
 
 MIB = 2**20

@@ -1,61 +1,29 @@
 """Named models and their versions, in the database."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
-from luminal.client.records import NAME_PATTERN, Allotment, Canary, NewDeployment, Progress
+from luminal.client.records import Allotment, Canary, NewDeployment, Progress
 from luminal.client.releasing import Event, Release
 from luminal_infra.database import Database
-from luminal_infra.errors import BadRequestError, NotFoundError
 from luminal_infra.schema.serving import builds, compile_jobs, deployments, versions
 from luminal_scheduler import events
 from luminal_scheduler.graphs import find_graph
 from luminal_scheduler.quotas import Quotas
+from luminal_scheduler.references import Reference, no_such_model
 from luminal_scheduler.releases import Name
 from luminal_scheduler.speech_timing import SpeechTiming
 from luminal_scheduler.timing import Timing
 from luminal_scheduler.token_timing import TokenTiming
 from luminal_scheduler.versions import AnyTiming, Build, JobStatus, Version, check_name, plan_deploy
 
-_REFERENCE = re.compile(rf"({NAME_PATTERN})(?::([A-Za-z0-9]{{1,20}}))?(?:@([1-9][0-9]{{0,8}}))?")
-
 _siblings = versions.alias()
 _newest = select(func.max(_siblings.c.number)).where(_siblings.c.deployment_id == deployments.c.id)
 _IS_CURRENT = versions.c.number == func.coalesce(
     deployments.c.live_version, _newest.scalar_subquery()
 )
-
-
-@dataclass(frozen=True)
-class Reference:
-    """NAME[:DEVICE][@VERSION]."""
-
-    name: str
-    device: str | None = None
-    number: int | None = None
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        if not (match := _REFERENCE.fullmatch(text)):
-            raise no_such_model(text)
-        name, device, number = match.groups()
-        return cls(name, device and device.lower(), int(number) if number else None)
-
-    @classmethod
-    def whole(cls, text: str) -> Self:
-        if (reference := cls.parse(text)).device:
-            raise BadRequestError(
-                f"This applies to all of a version's devices; leave out ':{reference.device}'."
-            )
-        return reference
-
-    def __str__(self) -> str:
-        device = f":{self.device}" if self.device else ""
-        return f"{self.name}{device}@{self.number}" if self.number else f"{self.name}{device}"
 
 
 class Deployments:
@@ -170,13 +138,6 @@ def find_version(connection: Connection, org_id: int, wanted: Reference) -> Vers
 
 def find_versions(connection: Connection, org_id: int, name: str) -> list[Version]:
     return _load(connection, org_id, deployments.c.name == name)
-
-
-def no_such_model(reference: str) -> NotFoundError:
-    hint = "`luminal models` lists them"
-    if "@" in reference:
-        hint += ", and `luminal history NAME` their versions"
-    return NotFoundError(f"No model {reference[:200]!r}; {hint}.", code="model_not_found")
 
 
 def _load(connection: Connection, org_id: int, condition: ColumnElement[bool]) -> list[Version]:

@@ -70,9 +70,8 @@ def _fit(
         )
     ordinary = _pages(cache, min(context, _ORDINARY_TOKENS))
     pages = max(_STREAMS * ordinary, _pages(cache, context))
-    if (
-        device.accelerator
-    ):  # More streams cost a step little time, but their pages are held at once.
+    if device.accelerator:
+        # More streams cost a step little time, but their pages are held at once.
         share = int(memory * _GPU_CACHE_SHARE) // cache.page_bytes
         pages = max(pages, min(_GPU_STREAMS * ordinary, share))
     pages = min(pages, room // cache.page_bytes)

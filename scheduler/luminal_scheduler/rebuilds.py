@@ -8,7 +8,8 @@ from luminal_infra.database import Database
 from luminal_infra.schema import now
 from luminal_infra.schema.serving import builds, compile_jobs, deployments, versions
 from luminal_scheduler import events
-from luminal_scheduler.deployments import Reference, find_version
+from luminal_scheduler.deployments import find_version
+from luminal_scheduler.references import Reference
 from luminal_scheduler.releases import call_off
 from luminal_scheduler.versions import UNFINISHED, Build, Version
 

@@ -14,7 +14,8 @@ from luminal_infra.errors import BadRequestError, ConflictError, NotFoundError
 from luminal_infra.schema.serving import builds, compile_jobs, deployments, releases, versions
 from luminal_infra.schema.serving import events as events_table
 from luminal_scheduler import events
-from luminal_scheduler.deployments import Reference, find_version, find_versions
+from luminal_scheduler.deployments import find_version, find_versions
+from luminal_scheduler.references import Reference
 from luminal_scheduler.releases import Name, call_off, earlier
 from luminal_scheduler.versions import Version, check_interchangeable
 

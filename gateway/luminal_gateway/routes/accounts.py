@@ -6,8 +6,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from luminal.client.access import AuditEntry
-from luminal.client.records import CapPeriod, IssuedKey, Key, NewKey, NewOrg, Org
+from luminal.client.access import AuditEntry, IssuedKey, Key, NewKey, NewOrg, Org
+from luminal.client.records import CapPeriod
 from luminal_gateway.accounts import Caller
 from luminal_gateway.rates import RateLimit
 from luminal_gateway.services import Services, TheCaller, TheServices

@@ -6,10 +6,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 
-from luminal.client.billing import Series, Span
+from luminal.client.billing import NewPrice, Price, Receipt, Series, Span, Usage
 from luminal.client.devices import check_offered
 from luminal.client.invoices import MONTH_PATTERN
-from luminal.client.records import NewPrice, Price, Receipt, Usage
 from luminal_billing.periods import EARLIEST, LATEST, month_of
 from luminal_billing.scope import Scope
 from luminal_gateway.services import TheCaller, TheServices

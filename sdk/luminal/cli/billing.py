@@ -12,7 +12,7 @@ from luminal.cli.output import duration, say, show, show_json, show_table
 from luminal.money import dollars
 
 if TYPE_CHECKING:
-    from luminal.client.records import Receipt
+    from luminal.client.billing import Receipt
 
 app = typer.Typer()
 prices = typer.Typer()

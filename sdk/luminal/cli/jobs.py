@@ -102,7 +102,7 @@ def result(
 ) -> None:
     """Wait for a job, and print its reply as JSON."""
     from luminal.client import Client
-    from luminal.client.operations import Outputs
+    from luminal.client.inference import Outputs
 
     patience = None if timeout is None else seconds(timeout)
     with Client() as client:

@@ -5,12 +5,74 @@ from typing import Literal, TypeAlias
 
 from pydantic import Field
 
-from luminal.client.operations import order, segment
-from luminal.client.records import NewPrice, Price, Receipt, Record, Totals, Usage
-from luminal.client.steps import Steps, fetch
+from luminal.client.records import Order, Record
+from luminal.client.steps import Steps, fetch, order, segment
 
+Grouping: TypeAlias = Literal["model", "key", "device", "day"]
 Span: TypeAlias = Literal["hour", "day", "month"]
 Axis: TypeAlias = Literal["model", "key", "device"]
+
+
+class Price(Record):
+    version: int
+    device: str
+    nanousd_per_second: int
+    created_at: datetime
+
+
+class NewPrice(Order):
+    device: str
+    nanousd_per_second: int = Field(ge=0, le=10**11)
+
+
+class Receipt(Record):
+    """One request. Where it took several batches, the times and the work are totals."""
+
+    id: str
+    key_id: str
+    created_at: datetime
+    model: str
+    version: int
+    device: str
+    artifact: str
+    status: Literal["ok", "cancelled", "failed"]
+    error: str | None = None
+    input_tokens: int | None = None
+    cached_tokens: int | None = Field(default=None, description="Input that was not computed.")
+    output_tokens: int | None = None
+    queue_ns: int = 0
+    load_ns: int = 0
+    execution_ns: int = Field(default=0, description="This request's share of its batches' time.")
+    waived_ns: int = Field(default=0, description="Computing again after a preemption. Free.")
+    work: int = Field(default=0, description="Its tokens if the model takes text, else its rows.")
+    batches: int = Field(default=0, description="Each step of a generation is a batch.")
+    batch_id: str | None = Field(default=None, description="Its last batch.")
+    batch_size: int = Field(default=0, description="The requests in its largest batch.")
+    batch_work: int = 0
+    batch_execution_ns: int = 0
+    price_version: int
+    nanousd_per_second: int
+    charge_nanousd: int = 0
+    waived_nanousd: int = Field(default=0, description="What a cap cut off the price of its time.")
+    invoice: str | None = Field(default=None, description="The month of the invoice that it is on.")
+
+
+class Totals(Record):
+    requests: int = Field(description="Those that were answered, wholly or in part.")
+    failed_requests: int
+    execution_ns: int
+    charge_nanousd: int
+
+
+class UsageGroup(Totals):
+    name: str
+
+
+class Usage(Totals):
+    org: str
+    start: datetime
+    end: datetime = Field(description="Excluded.")
+    groups: dict[Grouping, list[UsageGroup]]
 
 
 class Percentiles(Record):

@@ -5,9 +5,8 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from luminal.client.operations import order
 from luminal.client.records import CapPeriod, Order, Record
-from luminal.client.steps import Call, Steps, fetch, parse, send
+from luminal.client.steps import Call, Steps, fetch, order, parse, send
 
 Setter: TypeAlias = Literal["admin", "operator"]
 Limit: TypeAlias = Annotated[int, Field(ge=0, le=10**18, strict=True)]

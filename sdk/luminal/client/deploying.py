@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from numpy.typing import ArrayLike
 
-from luminal.client import operations
+from luminal.client import lookups
 from luminal.client import records as r
 from luminal.client.devices import check_offered, device_names
 from luminal.client.samples import write_samples
-from luminal.client.steps import Call, Steps, blocking, fetch, parse, send
+from luminal.client.steps import Call, Steps, blocking, fetch, order, parse, send
 from luminal.client.uploading import Report, upload
 from luminal.errors import CompileError, FormatError, InputError
 
@@ -56,11 +56,11 @@ def deploy(
         raise InputError(f"Cannot wait for {wait!r}; use one of {', '.join(get_args(Wait))}.")
     report = progress or (lambda _: None)
     options = {"device": device, "budget": budget, "precision": precision, "replace": replace}
-    wanted = operations.order(
+    wanted = order(
         r.NewDeployment, name="", graph="", max_context=max_context, promote=promote, **options
     )
     # A bad login or device should show before a long export and upload, not after.
-    status = yield from operations.status()
+    status = yield from lookups.status()
     offered = [pool.device for pool in status.pools]
     check_offered(device_names(wanted.device) or [status.default_device], offered, status.warnings)
     with tempfile.TemporaryDirectory(prefix="luminal-") as scratch:
@@ -74,7 +74,7 @@ def deploy(
     while deployment.state in awaited:
         report(deployment.progress or r.Progress(stage="queue", fraction=0))
         yield partial(time.sleep, _POLL_SECONDS[deployment.state])
-        before, deployment = deployment, (yield from operations.deployment(deployment.reference))
+        before, deployment = deployment, (yield from lookups.deployment(deployment.reference))
         if (before.state, deployment.state) == ("compiling", "optimizing"):
             report(r.Progress(stage="live", fraction=1, detail=f"answering at {deployment.url}"))
     if deployment.state == "failed":

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from numpy.typing import ArrayLike
 
-from luminal.client.operations import Outputs
+from luminal.client.inference import Outputs
 from luminal.client.records import Classified, Deployment, Ranked
 from luminal.client.tensors import as_arrays
 from luminal.client.transcribing import Audio, Transcript

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from luminal.client.operations import order, segment
-from luminal.client.records import NAME_PATTERN, Order, Record, Totals
-from luminal.client.steps import Call, Steps, fetch, send
+from luminal.client.billing import Totals
+from luminal.client.records import NAME_PATTERN, Order, Record
+from luminal.client.steps import Call, Steps, fetch, order, segment, send
 
 MONTH_PATTERN = r"^[2-8][0-9]{3}-(0[1-9]|1[0-2])$"
 _MOST_NANOUSD = 10**15

@@ -11,9 +11,9 @@ from typing import Any, Literal, TypeAlias
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from luminal.client import operations, tensors
+from luminal.client import inference, tensors
 from luminal.client.records import Record
-from luminal.client.steps import Call, Steps, fetch, parse, send
+from luminal.client.steps import Call, Steps, fetch, json_call, parse, segment, send
 from luminal.errors import InputError
 
 JobState: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -41,9 +41,9 @@ def submit(
     route: str, body: Mapping[str, Any], *, idempotency_key: str | None = None
 ) -> Steps[Job]:
     """Queue what you would post to an inference route, such as `/v1/embeddings`."""
-    path = "/".join(map(operations.segment, route.removeprefix("/").split("/")))
+    path = "/".join(map(segment, route.removeprefix("/").split("/")))
     try:
-        call = operations.json_call(f"/{path}", body, idempotency_key)
+        call = json_call(f"/{path}", body, idempotency_key)
     except TypeError as error:
         raise InputError(f"The body is not JSON: {error}. For arrays, use submit_infer.") from None
     return _submit(call)
@@ -53,7 +53,7 @@ def submit_infer(
     model: str, inputs: Mapping[str, ArrayLike], *, idempotency_key: str | None = None
 ) -> Steps[Job]:
     """Queue what `infer` would run."""
-    return (yield from _submit((yield from operations.infer_call(model, inputs, idempotency_key))))
+    return (yield from _submit((yield from inference.infer_call(model, inputs, idempotency_key))))
 
 
 def job(job_id: str) -> Steps[Job]:
@@ -82,7 +82,7 @@ def job_result(job_id: str, *, timeout: float | None = None) -> Steps[Any]:
         pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
     response = yield from send(Call("GET", f"{_path(job_id)}/result"))
     if tensors.HEADER_LENGTH in response.headers:
-        return operations.outputs_of(response)
+        return inference.outputs_of(response)
     return json.loads(response.content)
 
 
@@ -91,4 +91,4 @@ def _submit(call: Call) -> Steps[Job]:
 
 
 def _path(job_id: str) -> str:
-    return f"/api/jobs/{operations.segment(job_id)}"
+    return f"/api/jobs/{segment(job_id)}"

@@ -2,9 +2,8 @@
 
 from pydantic import Field
 
-from luminal.client.operations import order
 from luminal.client.records import Order, Record
-from luminal.client.steps import Steps, fetch
+from luminal.client.steps import Steps, fetch, order
 
 
 class Allowance(Record):

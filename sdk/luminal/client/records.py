@@ -1,4 +1,7 @@
-"""The JSON of the control plane. The gateway and the client share these definitions."""
+"""The JSON of graphs, deployments and status. The gateway and the client share these definitions.
+
+That of any other topic lies beside its operations, as in `billing` and `access`.
+"""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal, TypeAlias
@@ -9,16 +12,12 @@ Role: TypeAlias = Literal["inference", "deploy", "admin", "operator"]
 Precision: TypeAlias = Literal["exact", "fast"]
 State: TypeAlias = Literal["compiling", "optimizing", "ready", "failed"]
 CapPeriod: TypeAlias = Literal["day", "month", "total"]
-Grouping: TypeAlias = Literal["model", "key", "device", "day"]
 MaxContext: TypeAlias = Annotated[
     int | None, Field(ge=2, le=2**40, description="A chat model's longest prompt and reply.")
 ]
 Devices: TypeAlias = Annotated[
     str | list[str] | None,
     Field(description="One, or several in order of preference: a list, or with commas between."),
-]
-RequestRate: TypeAlias = Annotated[
-    str, Field(pattern=r"^[1-9][0-9]{0,8}/(s|min|h)$", description="Such as 10/s, 600/min or 50/h.")
 ]
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
@@ -36,44 +35,6 @@ class Order(BaseModel):
 
     # With a limit, a string is also checked to be valid Unicode, as the database needs.
     model_config = ConfigDict(frozen=True, extra="forbid", str_max_length=1000)
-
-
-class Org(Record):
-    name: str
-    created_at: datetime
-
-
-class NewOrg(Order):
-    name: str
-
-
-class Key(Record):
-    id: str
-    org: str
-    name: str | None
-    role: Role
-    model: str | None
-    rate: str | None = None
-    created_at: datetime
-    expires_at: datetime | None = None
-    revoked_at: datetime | None
-
-
-class IssuedKey(Key):
-    key: str = Field(description="The secret. It is shown this once.")
-
-
-class NewKey(Order):
-    org: str | None = None
-    name: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f-\x9f]{1,100}$")] | None = None
-    role: Role | None = Field(None, description="By default deploy, or inference with a model.")
-    model: str | None = None
-    rate: RequestRate | None = None
-    expires_at: datetime | None = Field(
-        None, description="By default when its maker does. A time with no zone is UTC."
-    )
-    cap_nanousd: int | None = Field(None, ge=0, le=10**18, strict=True)
-    cap_period: CapPeriod | None = Field(None, description="By default month.")
 
 
 class TensorSpec(Record):
@@ -264,68 +225,6 @@ class Ranked(Record):
     index: int
     document: str
     relevance_score: float
-
-
-class Price(Record):
-    version: int
-    device: str
-    nanousd_per_second: int
-    created_at: datetime
-
-
-class NewPrice(Order):
-    device: str
-    nanousd_per_second: int = Field(ge=0, le=10**11)
-
-
-class Receipt(Record):
-    """One request. Where it took several batches, the times and the work are totals."""
-
-    id: str
-    key_id: str
-    created_at: datetime
-    model: str
-    version: int
-    device: str
-    artifact: str
-    status: Literal["ok", "cancelled", "failed"]
-    error: str | None = None
-    input_tokens: int | None = None
-    cached_tokens: int | None = Field(default=None, description="Input that was not computed.")
-    output_tokens: int | None = None
-    queue_ns: int = 0
-    load_ns: int = 0
-    execution_ns: int = Field(default=0, description="This request's share of its batches' time.")
-    waived_ns: int = Field(default=0, description="Computing again after a preemption. Free.")
-    work: int = Field(default=0, description="Its tokens if the model takes text, else its rows.")
-    batches: int = Field(default=0, description="Each step of a generation is a batch.")
-    batch_id: str | None = Field(default=None, description="Its last batch.")
-    batch_size: int = Field(default=0, description="The requests in its largest batch.")
-    batch_work: int = 0
-    batch_execution_ns: int = 0
-    price_version: int
-    nanousd_per_second: int
-    charge_nanousd: int = 0
-    waived_nanousd: int = Field(default=0, description="What a cap cut off the price of its time.")
-    invoice: str | None = Field(default=None, description="The month of the invoice that it is on.")
-
-
-class Totals(Record):
-    requests: int = Field(description="Those that were answered, wholly or in part.")
-    failed_requests: int
-    execution_ns: int
-    charge_nanousd: int
-
-
-class UsageGroup(Totals):
-    name: str
-
-
-class Usage(Totals):
-    org: str
-    start: datetime
-    end: datetime = Field(description="Excluded.")
-    groups: dict[Grouping, list[UsageGroup]]
 
 
 class Pool(Record):

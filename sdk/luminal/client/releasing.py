@@ -5,9 +5,8 @@ from typing import Literal, TypeAlias
 
 from pydantic import Field
 
-from luminal.client.operations import order, segment
 from luminal.client.records import Deployment, Order, Record
-from luminal.client.steps import Steps, fetch
+from luminal.client.steps import Steps, fetch, order, segment
 
 Cause: TypeAlias = Literal["deploy", "search", "rebuild", "promote", "rollback", "delete"]
 

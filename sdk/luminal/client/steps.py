@@ -4,6 +4,7 @@ An operation is a generator that yields steps and is sent their results. It does
 so the blocking client and the asynchronous one run the same code.
 """
 
+import json
 import random
 import time
 from collections.abc import Callable, Generator, Mapping
@@ -11,13 +12,16 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
+from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from luminal.errors import LuminalError
+from luminal.client.records import Order
+from luminal.errors import InputError, LuminalError
 
 T = TypeVar("T")
+OrderT = TypeVar("OrderT", bound=Order)
 
 _LONGEST_WAIT = 60  # Seconds. Beyond it the caller had better decide.
 
@@ -96,13 +100,40 @@ def patiently(steps: Steps[T], retries: int) -> Steps[T]:
 
 
 def fetch(
-    kind: type[T], method: str, path: str, order: BaseModel | None = None, **params: Any
+    kind: type[T], method: str, path: str, body: BaseModel | None = None, **params: Any
 ) -> Steps[T]:
     """Call the control plane and read its answer as `kind`."""
     given = {name: value for name, value in params.items() if value is not None}
-    content = order.model_dump_json(exclude_none=True).encode() if order else None
-    headers = {"Content-Type": "application/json"} if order else {}
+    content = body.model_dump_json(exclude_none=True).encode() if body else None
+    headers = {"Content-Type": "application/json"} if body else {}
     return parse(kind, (yield from send(Call(method, path, given, headers, content))))
+
+
+def order(kind: type[OrderT], /, **fields: Any) -> OrderT:
+    try:
+        return kind(**fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        field, why = fault["loc"][0], fault["msg"]
+        if field == "rate":
+            why = "write 10/s, 600/min or 50/h"
+        raise InputError(f"Bad {field} {fault['input']!r}: {why}.") from None
+
+
+def segment(text: str) -> str:
+    """`text` as exactly one segment of a URL's path."""
+    if text in ("", ".", "..") or "/" in text:  # A server decodes %2F before it finds the route.
+        raise InputError(f"{text!r} is not a name or an id.")
+    return quote(text, safe="@")
+
+
+def json_call(path: str, fields: Mapping[str, object], idempotency_key: str | None) -> Call:
+    headers = {"Content-Type": "application/json", **once(idempotency_key)}
+    return Call("POST", path, headers=headers, content=json.dumps(fields).encode())
+
+
+def once(idempotency_key: str | None) -> dict[str, str]:
+    return {} if idempotency_key is None else {"Idempotency-Key": quote(idempotency_key)}
 
 
 def parse(kind: type[T], response: httpx.Response) -> T:

@@ -6,9 +6,8 @@ from typing import Literal, TypeAlias
 
 import httpx
 
-from luminal.client.operations import once
 from luminal.client.records import Record
-from luminal.client.steps import Call, Steps, blocking, send
+from luminal.client.steps import Call, Steps, blocking, once, send
 from luminal.errors import InputError
 
 Audio: TypeAlias = str | Path | bytes

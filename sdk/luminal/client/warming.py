@@ -2,9 +2,8 @@
 
 from pydantic import Field
 
-from luminal.client.operations import order, segment
 from luminal.client.records import Order, Record
-from luminal.client.steps import Steps, fetch
+from luminal.client.steps import Steps, fetch, order, segment
 
 
 class Warming(Order):
