@@ -1,6 +1,7 @@
 """Platforms of their own, with low limits or a small disk."""
 
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -37,6 +38,8 @@ def test_too_much_work_and_too_long_a_compile_are_refused(tmp_path):
 def test_a_full_disk_fails_what_writes_and_loses_nothing(tmp_path):
     script = f"from {__name__} import on_a_small_disk; on_a_small_disk({str(tmp_path)!r})"
     namespace = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    if not shutil.which("unshare") or subprocess.call([*namespace, "true"]):
+        pytest.skip("needs the right to make a mount namespace")
     done = subprocess.run([*namespace, sys.executable, "-c", script], capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
 
