@@ -5,6 +5,8 @@ from typing import overload
 
 from luminal.autograd.backward import Backward
 from luminal.errors import DTypeError, GraphError, ShapeError
+from luminal.ir.node import beneath
+from luminal.ir.ops import Op
 from luminal.nn.module import Buffer, Module, Parameter
 from luminal.tensor.arithmetic import anchor
 from luminal.tensor.tensor import Tensor
@@ -49,6 +51,11 @@ def grad(
     for name, x in named.items():
         _check_float(x, f"The input {name}")
         anchor(output, x)
+        if beneath(x.node).op is Op.FULL:
+            raise GraphError(
+                f"The input {name}, {x}, is filled with one number, so it is the same tensor as "
+                "every other use of that number. Make it with Graph.constant() or Graph.input()."
+            )
     backward = Backward(output.graph, [output.node], [x.node for x in named.values()])
     for name, x in named.items():
         if x.node not in backward.reached and not allow_unused:

@@ -122,6 +122,7 @@ def test_no_mark_reaches_a_program():
         ("grad(x.sum(), lm.Graph().constant(1.0))", lm.GraphError, "different graphs"),
         ("grad(x.sum(), [x, y])", lm.GraphError, "not depend on the input 1.*allow_unused"),
         ("grad(x.detach().sum(), x)", lm.GraphError, r"other than through integers or detach\(\)"),
+        ("grad((x.relu() + (h := x.new_zeros((3,)))).sum(), h)", lm.GraphError, "one number"),
         ("grad(x.argmax().float(), x)", lm.GraphError, "other than through integers"),
     ],
 )
