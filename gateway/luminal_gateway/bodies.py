@@ -29,9 +29,12 @@ async def in_thread_if(slow: bool, work: Callable[P, T], *args: P.args, **kwargs
 async def read_body(request: Request, limit: int) -> bytes:
     body = await request.body()
     encoding = request.headers.get("Content-Encoding", "identity").lower()
-    return (
-        body if encoding == "identity" else await asyncio.to_thread(inflate, body, encoding, limit)
-    )
+    if encoding == "identity":
+        return body
+    plain = await asyncio.to_thread(inflate, body, encoding, limit)
+    if hold := request.scope["state"].get("hold_bytes"):  # A job's attempt has none.
+        hold(len(plain))
+    return plain
 
 
 def inflate(body: bytes, encoding: str, limit: int) -> bytes:

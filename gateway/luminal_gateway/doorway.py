@@ -83,7 +83,7 @@ class Doorway:
         if rate and scope["method"] == "POST" and path.startswith(_RATED):
             self._buckets.take(caller.key_id, rate, self._services.membership.count)
         declared = int(headers.get("Content-Length", 0))
-        with self._intake.limited(receive, path, declared, caller.org_id) as limited:
+        with self._intake.limited(receive, scope, declared, caller.org_id) as limited:
             await self._app(scope, self._confirming(limited, scope, headers), send)
 
     def _confirming(self, receive: Receive, scope: Scope, headers: Headers) -> Receive:

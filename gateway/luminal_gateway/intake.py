@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from starlette.types import Message, Receive
+from starlette.types import Message, Receive, Scope
 
 from luminal.client.pieces import PIECE_BYTES
 from luminal_gateway.errors import as_http
@@ -23,21 +23,31 @@ class Intake:
         self._held = Counter[int]()
 
     @contextmanager
-    def limited(self, receive: Receive, path: str, declared: int, org_id: int) -> Iterator[Receive]:
-        """A body that goes to memory counts against its organisation until the block ends."""
+    def limited(
+        self, receive: Receive, scope: Scope, declared: int, org_id: int
+    ) -> Iterator[Receive]:
+        """A body that goes to memory counts against its organisation until the block ends.
+
+        Whoever decompresses it gives the size of the result to `hold_bytes`, in the scope's state.
+        """
+        path = scope["path"]
         limit, in_memory = self._limit(path), not path.startswith(_TO_DISK)
         received = held = 0
         order = bytearray() if in_memory and _is_control(path) else None
 
+        def hold(size: int) -> None:
+            nonlocal held
+            held += size
+            self._hold(org_id, size)
+
         async def counting() -> Message:
-            nonlocal received, held
+            nonlocal received
             message = await receive()
             received += (size := len(message.get("body", b"")))
             if received > limit:
                 raise as_http(_too_large(limit))
             if size and in_memory:
-                held += size
-                self._hold(org_id, size)
+                hold(size)
             if order is not None:
                 order.extend(message.get("body", b""))
                 if not message.get("more_body"):
@@ -46,6 +56,7 @@ class Intake:
 
         if declared > limit:
             raise _too_large(limit)
+        scope["state"]["hold_bytes"] = hold
         try:
             yield counting
         finally:

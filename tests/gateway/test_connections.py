@@ -1,5 +1,6 @@
 """Real sockets on loopback, with and without TLS, against the gateway's own HTTP server."""
 
+import gzip
 import json
 import socket
 import ssl
@@ -33,9 +34,10 @@ class Server:
             client = self._context.wrap_socket(client, server_hostname="127.0.0.1")
         return self._sockets.enter_context(client)
 
-    def begin(self, line, length=0, key=None, client=None):
+    def begin(self, line, length=0, key=None, client=None, coding="identity"):
         client = client or self.connect()
         headers = f"Authorization: Bearer {key or self.key}\r\nContent-Type: application/json"
+        headers += f"\r\nContent-Encoding: {coding}"
         client.sendall(f"{line} HTTP/1.1\r\n{headers}\r\nContent-Length: {length}\r\n\r\n".encode())
         return client
 
@@ -139,3 +141,14 @@ def test_one_organisations_bodies_cannot_fill_the_memory(serving):
         assert post(other) == 200
         unfinished.close()
         eventually(lambda: post() == 200, 20)
+
+
+def test_a_compressed_body_counts_as_what_it_grows_to(serving):
+    def post(size):
+        body = gzip.compress(b"{}".ljust(size))
+        client = server.begin("POST /v1/embeddings", length=len(body), coding="gzip")
+        client.sendall(body)
+        return answer(client).status
+
+    with serving(max_inbound_bytes=1000) as server:
+        assert [post(600), post(2000), post(600)] == [400, 429, 400]
