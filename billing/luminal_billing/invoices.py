@@ -82,7 +82,7 @@ def _due(connection: Connection, org_id: int, moment: datetime) -> list[Invoice]
 
 
 def _drafts(connection: Connection, org_id: int, moment: datetime) -> list[Invoice]:
-    org = connection.scalar(select(orgs.c.name).where(orgs.c.id == org_id))
+    org = connection.execute(select(orgs.c.name).where(orgs.c.id == org_id)).scalar_one()
     first = first_open_month(connection, org_id)
     lines = _open_lines(connection, org_id, first)
     entries = _by_invoice(entered(connection, org_id, adjustments.c.invoice >= first))
@@ -97,10 +97,9 @@ def _drafts(connection: Connection, org_id: int, moment: datetime) -> list[Invoi
         }
         total = sum(parts.values())
         cents = (max(total, 0) + NANOUSD_PER_CENT // 2) // NANOUSD_PER_CENT
-        state = {"org": org, "status": "draft", "finalized_at": None, "adjustments": entries[month]}
-        drafts.append(
-            _invoice(month, lines[month], **state, **parts, total_nanousd=total, due_cents=cents)
-        )
+        state = {"status": "draft", "finalized_at": None, "adjustments": entries[month]}
+        sums = parts | {"total_nanousd": total, "due_cents": cents}
+        drafts.append(_invoice(month, lines[month], org, **state, **sums))
     return drafts
 
 

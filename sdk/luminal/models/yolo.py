@@ -97,7 +97,9 @@ class _Pyramid(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         pooled, pool = [self.cv1(x)], nn.MaxPool2d(5, 1, 2)
         for _ in range(3):
-            pooled.append(pool(pooled[-1]))
+            greatest = pool(pooled[-1])
+            assert isinstance(greatest, Tensor)  # No indices were asked for.
+            pooled.append(greatest)
         return self.cv2(cat(pooled, 1))
 
 

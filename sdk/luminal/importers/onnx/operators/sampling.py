@@ -112,7 +112,10 @@ def roi_align(
         return _linear(where((place < -1) | (place > size), -2, place.clamp(0, size - 1)))
 
     grid = [taps(top, bottom, output_height, 2), taps(left, right, output_width, 3)]
-    merges = {"avg": (Tensor.add, Tensor.mean), "max": (Tensor.maximum, Tensor.amax)}
+    merges: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
+        "avg": (Tensor.add, Tensor.mean),
+        "max": (Tensor.maximum, Tensor.amax),
+    }
     combine, pool = choose("mode", mode, merges)
     samples = reduce(combine, _terms(x, rows.reshape(-1, 1, 1), grid))
     bins = samples.unflatten(2, (-1, sampling_ratio)).unflatten(1, (-1, sampling_ratio))
