@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
+from luminal.client.invoices import MONTH_PATTERN
 from luminal.errors import LuminalError
 from luminal_infra import errors
 
@@ -106,6 +107,8 @@ def invalid_fields(faults: Sequence[Any]) -> BadFieldError:
         return ".".join(map(str, fault["loc"]))[:100]
 
     def wording(fault: Any) -> str:
+        if fault.get("ctx", {}).get("pattern") == MONTH_PATTERN:
+            return "should be a month, such as 2030-03"
         ours = {
             "extra_forbidden": "not supported, leave it out",
             "model_type": "should be a JSON object",

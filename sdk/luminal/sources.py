@@ -82,7 +82,14 @@ def _from_file(path: Path, suffix: str) -> Bundle:
 
         if yolo.is_yolo(path):
             return yolo.read_yolo(path).bundle()
-    return _IMPORTERS[suffix](path).bundle() if suffix in _IMPORTERS else lmg.read(path)
+    if suffix in _IMPORTERS:
+        return _IMPORTERS[suffix](path).bundle()
+    try:
+        return lmg.read(path)
+    except FormatError as error:
+        if suffix in (".lmg", ".safetensors"):
+            raise
+        raise FormatError(f"{error} Give {_KINDS}.") from None
 
 
 def _starts_as_gguf(path: Path) -> bool:

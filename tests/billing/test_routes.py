@@ -88,7 +88,7 @@ def test_the_widest_period_is_answered(books, http):
 
 def test_bad_input_is_refused_with_its_cause(http):
     causes = {
-        "invoices/2020-13": "month",
+        "invoices/2020-13": "should be a month",
         "invoices/2020-03?format=pdf": "format",
         "usage/series?start=2020-03-02&end=2020-03-01": "after it ends",
         "usage/series?start=0001-01-01T00:00:00": "over 200 months",
@@ -107,7 +107,7 @@ def test_the_operator_credits_and_corrects_and_exports_an_invoice(books, luminal
     books.invoices.close_due(MAY)
     for command in ("credit 0.75 --id once", "credit 0.75 --id once", "credit 0.25 --take-back"):
         assert luminal(f"billing {command} --reason Outage --org acme")[0] == 0
-    assert "-$2.00" in luminal(f"billing correct {receipt.id} 1 --reason Slow --org acme")[2]
+    assert "$2.00 off" in luminal(f"billing correct {receipt.id} 1 --reason Slow --org acme")[2]
     draft, final = json.loads(luminal("invoices --org acme --json")[1])
     assert (draft["total_nanousd"], final["due_cents"]) == (-250 * CENT, 300)
     assert re.search(

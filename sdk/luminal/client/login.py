@@ -28,10 +28,7 @@ class Login:
     """Certificates to trust in place of the public roots."""
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"https?://[^/\s]+(/\S*)?", self.url):
-            raise LoginError(
-                f"{self.url!r} is not a platform's URL; write it as https://host:port."
-            )
+        _check_url(self.url)
         if not re.fullmatch(r"[!-~]+", self.api_key):
             raise LoginError("The API key has spaces or unusual characters; copy it again.")
 
@@ -84,6 +81,7 @@ def find_login(
         raise LoginError(
             "Not logged in. Start a platform with `luminal up`, or run `luminal login URL`."
         )
+    _check_url(url)
     saved = logins.by_url.get(url)
     api_key = api_key or variable("LUMINAL_API_KEY") or (saved.api_key if saved else None)
     if not api_key:
@@ -115,6 +113,11 @@ def write_private(file: Path, content: bytes) -> None:
         partial.flush()
         os.fsync(partial.fileno())
     Path(partial.name).replace(file)
+
+
+def _check_url(url: str) -> None:
+    if not re.fullmatch(r"https?://[^/\s]+(/\S*)?", url):
+        raise LoginError(f"{url!r} is not a platform's URL; write it as https://host:port.")
 
 
 def _roots_with(ours: Path) -> Path:
