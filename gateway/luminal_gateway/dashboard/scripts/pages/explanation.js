@@ -14,7 +14,8 @@ import { minor, number, table, text } from "../widgets/table.js";
 const SAMPLES = 40;
 
 const timeOf = (kernel) => kernel.ns ?? kernel.estimated_ns;
-const sizesOf = ({ sizes }) => listed(sizes, " = ") || "Fixed sizes";
+const sizesOf = ({ graph, sizes }) =>
+  listed(sizes, " = ") || (graph === "encoder" ? "The encoder" : "Fixed sizes");
 
 export default async function explanation({ query, signal }, name, version) {
   const reference = `${name}@${version}`;

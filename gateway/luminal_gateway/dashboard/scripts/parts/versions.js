@@ -26,7 +26,7 @@ export function state(version) {
 export function price({ quote }) {
   if (!quote) return "–";
   if (quote.window) {
-    return [money(1000n * quote.window.charge_nanousd), h("small", "a thousand windows of sound")];
+    return [money(1000n * quote.window.charge_nanousd), h("small", "1,000 windows of sound")];
   }
   return quote.input
     ? [money(quote.alone.nanousd_per_million_tokens), h("small", "a million output tokens")]
