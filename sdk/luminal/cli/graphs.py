@@ -1,9 +1,6 @@
 """Commands that need no platform."""
 
 import re
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -106,7 +103,7 @@ def compile_locally(
     options = server.compiler.Options(device, seconds(budget), precision.value, samples=samples)
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise InputError(f"{output} is not an empty folder; choose another, or remove it.")
-    with progress() as report, _emptied_on_failure(output), server.device_errors():
+    with progress() as report, server.device_errors():
         artifact = server.compiler.compile_bundle(
             load_bundle(source),
             output,
@@ -127,17 +124,6 @@ def compile_locally(
             show("It is verified on that GPU before it first serves.")
         elif not measured:
             show("It cannot be verified: the graph refused every made-up input.")
-
-
-@contextmanager
-def _emptied_on_failure(folder: Path) -> Iterator[None]:
-    """So that the same command can be run again."""
-    try:
-        yield
-    except BaseException:
-        for path in folder.glob("*"):
-            (shutil.rmtree if path.is_dir() else Path.unlink)(path)
-        raise
 
 
 def _size(text: str) -> tuple[str, int]:

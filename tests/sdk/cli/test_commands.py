@@ -55,7 +55,7 @@ def test_a_failed_compile_can_be_run_again(luminal, tmp_path, monkeypatch):
         (folder / "weights").touch()
         raise OSError("No space left")
 
-    monkeypatch.setattr("luminal_compiler.bundles.compile_program", fail_late)
+    monkeypatch.setattr("luminal_compiler.pipeline._Compilation", fail_late)
     assert luminal("compile affine.lmg -o out")[0] == 1
     assert list((tmp_path / "out").iterdir()) == []
 
