@@ -1,4 +1,4 @@
-"""The blocks that no test runs, and why. Every other block is run."""
+"""The blocks that these tests do not run, and why. Every other block is run."""
 
 import re
 
@@ -7,10 +7,12 @@ from tests.manual.pages import Block, commands_in
 _OWN_TARGET = "It runs a target of the Makefile, which is a test of its own"
 _HOSTS = "It names hosts other than loopback"
 _GPU = "It needs a GPU"
+_EXTENDS = "It extends the product, so `tests/compiler/test_extending.py` runs it"
 
 # For each page: a piece of one block's text, and the reason.
 UNRUN = {
     "README.md": {"make demo": _OWN_TARGET},
+    "architecture.md": {"def sinc": _EXTENDS, "def shrink": _EXTENDS},
     "caps.md": {"pytest tests/billing": "`make test` and `make test-cluster` run these tests"},
     "cluster.md": {"ray start": f"{_HOSTS}; `make test-cluster` does the like on loopback"},
     "cuda.md": {"--device h100": _GPU, "make gpu-check": _GPU},
