@@ -14,8 +14,9 @@ from luminal_compiler.code import Code
 from luminal_compiler.cpu.prefetches import Prefetches
 from luminal_compiler.cpu.ranges import Cursor
 from luminal_compiler.cpu.values import constant, register
+from luminal_compiler.slopes import lane_slope
 from luminal_compiler.terms import Axis, extent, volume
-from luminal_compiler.tiles import Reduce, Words
+from luminal_compiler.tiles import Kind, Reduce, Words, parts
 
 Totals: TypeAlias = Mapping[tuple[int, int], str]
 """The variable of each accumulator, by its row and its column."""
@@ -101,9 +102,19 @@ class Accumulators:
             code.line(f"{cell.total} = finish_int4({cell.total});")
 
     def _unroll(self, axis: Axis) -> int:
+        if self._gathers():  # GCC would take minutes over so many addresses.
+            return 1
         length = extent(axis)
         short = self.step.is_dot and isinstance(length, int) and length <= _SHORT
         return volume([axis], {}) if short else self.cursor.ranges.schedule.unroll
+
+    def _gathers(self) -> bool:
+        """Whether its innermost loop loads a vector lane by lane."""
+        reduce, vector, lanes = self.step.innermost, self.step.vector, self.cursor.ranges.lanes
+        if reduce is None or vector is None:
+            return False
+        loads = (part for part in parts(reduce.operands) if part.op is Kind.LOAD)
+        return any(lane_slope(load.index, vector, lanes) not in (0, 1) for load in loads)
 
     def _across(self, code: Code, totals: Totals) -> Totals:
         reduce = self.step.reduce
