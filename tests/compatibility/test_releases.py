@@ -1,7 +1,7 @@
 """What each release stored still opens, whole, and what it offered is still there."""
 
 import json
-import tarfile
+import shutil
 from pathlib import Path
 
 import pytest
@@ -33,8 +33,7 @@ def test_a_stored_graph_gives_the_results_that_it_gave(file):
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda x: x.name)
 def test_a_stored_home_has_all_that_it_had_and_nothing_offered_is_gone(release, tmp_path):
-    with tarfile.open(release / "home.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(release / "home.tar.xz", tmp_path)
     said, offered = (json.loads((release / f"{x}.json").read_text()) for x in ("home", "interface"))
     with Platform(tmp_path).running() as platform, platform.http(said.pop("key")) as http:
         for route, before in said.items():

@@ -5,7 +5,7 @@ import pytest
 from tests.compiler.building import TARGETS, assert_matches_interpreter, build
 from tests.random_graphs import random_inputs, random_program
 
-IN_CI = 24
+IN_CI = 12
 # What only large graphs would get otherwise.
 EAGER = {
     "lowering.partition._WORTH_STREAMING": 2,

@@ -157,6 +157,7 @@ def everything():
     return graph
 
 
+@pytest.mark.long
 def test_all_extractions_of_an_e_graph_agree():
     program, distinct = everything().bundle().main, {}
     for seed in range(40):

@@ -56,6 +56,7 @@ def test_a_random_graph_stays_within_its_memory(seed, tmp_path):
     assert_clean_and_right(built, program, [random_inputs(program, call) for call in range(4)])
 
 
+@pytest.mark.long
 def test_one_pass_attention_stays_within_its_memory(tmp_path):
     program = graphs.attention("window")
     calls = [graphs.attention_inputs(length) for length in (1, 37, 530)]

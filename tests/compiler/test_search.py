@@ -121,6 +121,7 @@ def test_a_candidate_that_crashes_or_hangs_is_dropped(fault, tmp_path, monkeypat
     assert_works(artifact)
 
 
+@pytest.mark.long
 def test_a_second_model_of_a_family_takes_its_schedules_from_the_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("luminal_compiler.tuning.tuner._PATIENCE", 2)
     options = Options(budget=1e6, cache=tmp_path / "cache")

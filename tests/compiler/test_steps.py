@@ -137,6 +137,7 @@ def test_bytes_that_may_be_minus_128_do_not_take_the_instruction_that_cannot_neg
     assert (model.run({"x": np.full((5, 64), -128, np.int8)}).outputs["y"] == 64 * 128**2).all()
 
 
+@pytest.mark.long
 def test_a_fast_decoder_keeps_its_stated_divergence_with_half_the_cache(tmp_path):
     program = caches.resized(decoders.decoder("q8"), 100_000)
     artifact = compile_program(program, tmp_path, Options(budget=0, precision="fast"))

@@ -25,6 +25,8 @@ from tests.e2e import graphs
 from tests.platforms import Platform, eventually
 from tests.sdk.models.chat import save_decoder
 
+pytestmark = pytest.mark.long
+
 HERE = Path(__file__).parent
 # The last two are of no known type, and are declared as one of their architecture.
 GPUS = [("h100", "NVIDIA H100 80GB HBM3"), *[("l4", "NVIDIA GeForce RTX 4090")] * 2]
@@ -157,7 +159,6 @@ def test_a_device_that_the_cluster_lacks_is_refused_before_the_source_is_read(ma
     assert answer.status_code == 400 and refusal in answer.text
 
 
-@pytest.mark.long
 def test_a_gpu_without_the_extra_is_left_out_with_the_fix(tmp_path):
     (tmp_path / "cupy.py").write_text("raise ImportError")
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '0, GPU-1a, NVIDIA L4'")
@@ -174,7 +175,6 @@ def test_a_gpu_without_the_extra_is_left_out_with_the_fix(tmp_path):
     assert re.search(r"one of: cpu\. The l4 is not in use.*luminal-cloud\[cuda\]", refusal)
 
 
-@pytest.mark.long
 def test_a_deploy_is_searched_called_and_billed_on_a_gpu(either, affine):
     platform, device = either
     deployed = platform.json("deploy", affine, "--device", device, "--budget", "1s")
@@ -184,7 +184,6 @@ def test_a_deploy_is_searched_called_and_billed_on_a_gpu(either, affine):
         assert_answers(client, "affine", device)
 
 
-@pytest.mark.long
 def test_a_chat_streams_the_reply_of_transformers_from_a_gpu(either, decoder):
     platform, device = either
     deploy_chat(platform, device, decoder)
@@ -212,7 +211,6 @@ def test_a_deploy_on_two_types_compiles_on_each_and_prefers_the_first(machine, b
     assert "l4 on NVIDIA GeForce RTX 4090" in machine.luminal("explain", "both:L4").stdout
 
 
-@pytest.mark.long
 def test_a_compile_job_waits_for_the_lease_of_its_own_gpu_alone(machine, both, client):
     with lease(machine.home / "run", "gpu-0"):
         deploy_table(machine, wait="none")
@@ -228,7 +226,6 @@ def test_an_artifact_that_is_wrong_on_its_device_does_not_go_live(machine, both,
     assert_answers(client, "both", "h100")
 
 
-@pytest.mark.long
 def test_a_full_gpu_evicts_an_idle_model_or_fails_one_request_for_free(machine, both, client):
     deploy_table(machine)
     many = {"x": np.ones((2**12, 4), np.float32)}  # With its outputs, a quarter of TABLE.
@@ -243,7 +240,6 @@ def test_a_full_gpu_evicts_an_idle_model_or_fails_one_request_for_free(machine, 
     assert client.receipt(client.infer("table", {"ids": [1]}).request_id).load_ns > 0
 
 
-@pytest.mark.long
 def test_a_stream_that_finds_no_memory_fails_for_free(machine, decoder, client):
     deploy_chat(machine, "h100", decoder)
     wanted = {"model": "chat", "prompt": [5] * 20, "max_tokens": 2, "ignore_eos": True}

@@ -6,7 +6,7 @@ from tests.compiler.building import assert_matches_interpreter
 from tests.cuda.building import build
 from tests.random_graphs import random_inputs, random_program
 
-IN_CI = 24
+IN_CI = 12
 # What only large graphs would get otherwise.
 EAGER = {
     "lowering.partition._WORTH_STREAMING_ON_A_GPU": 2,

@@ -288,6 +288,7 @@ def test_the_report_of_a_version_is_the_compilers(tab, acme):
     assert download.value.path().read_text() == explained.html
 
 
+@pytest.mark.long
 def test_a_compile_shows_its_progress_with_no_reload(tab, stranger):
     tab.enter(stranger).visit("models")
     expect(tab.page.get_by_text("luminal deploy hf:")).to_be_visible()

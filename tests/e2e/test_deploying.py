@@ -35,6 +35,7 @@ def test_a_deploy_prints_a_request_that_works_and_a_repeat_changes_nothing(
     assert (again["version"], again["artifact"], again["device"]) == (1, first.artifact, "cpu")
 
 
+@pytest.mark.long
 def test_a_new_version_takes_the_name_and_a_new_signature_needs_replace(platform, stranger):
     stranger.deploy(graphs.affine(1.0), "model", budget=0)
     assert stranger.infer("model", ZEROS)["y"].tolist() == [[1, 1, 1]]
@@ -115,6 +116,7 @@ def test_explain_shows_a_deployed_models_kernels(platform, stranger, affine):
         stranger.explain("affine")
 
 
+@pytest.mark.long
 def test_fast_precision_is_judged_on_the_given_samples(platform, stranger, tmp_path):
     x = np.random.default_rng(0).standard_normal((8, 256), np.float32)
     graphs.wide().save(file := tmp_path / "wide.lmg")

@@ -128,6 +128,7 @@ def test_a_bad_index_fails_alone_in_a_shared_batch(platform, client, while_busy)
         assert 'luminal_split_batches_total{device="cpu"}' in http.get("/metrics").text
 
 
+@pytest.mark.long
 def test_a_graph_that_mixes_rows_is_never_batched(operator, client, while_busy):
     graph = lm.Graph()
     x = graph.input("x", ("batch",))

@@ -83,6 +83,7 @@ def test_only_the_operator_sets_the_quota_that_refuses_a_search(platform, strang
     assert stranger.quota().used.stored_bytes > 0
 
 
+@pytest.mark.long
 def test_a_killed_compile_is_tried_again_and_a_foreign_artifact_is_rebuilt(
     platform, stranger, tmp_path
 ):

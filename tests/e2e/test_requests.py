@@ -111,6 +111,7 @@ def layers(file, *seeds):
     return file
 
 
+@pytest.mark.long
 def test_an_upload_resumes_and_sends_no_weights_twice(stranger, tmp_path, monkeypatch):
     sent, faults = [], iter([None, None, httpx.ReadError("Cut."), None, KeyboardInterrupt()])
     deliver = httpx.HTTPTransport.handle_request

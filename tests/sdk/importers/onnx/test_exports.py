@@ -119,10 +119,8 @@ def test_a_model_that_mixes_rows_is_never_batched(steps):
     assert isinstance(independence.prove(graph.program()), independence.Refusal)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [name if name == "minilm" else pytest.param(name, marks=pytest.mark.long) for name in NAMES],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("name", NAMES)
 def test_a_published_model_matches_through_compiled_code_and_batches(name):
     program = lm.from_onnx(onnx_model(name)).program()
     batching = independence.prove(program)

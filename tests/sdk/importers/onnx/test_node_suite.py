@@ -45,6 +45,7 @@ def test_a_sample_of_cases_passes_through_compiled_code():
         assert message is None or any(name in message for name in REFUSED_PLAIN_OPERATORS)
 
 
+@pytest.mark.long
 def test_a_sample_of_cases_passes_with_every_size_dynamic():
     refusals = [attempt(case, compiled=False, dynamic=True) for case in sample(250, seed=1)]
     assert refusals.count(None) >= 225
