@@ -176,6 +176,7 @@ def test_without_the_database_requests_are_refused_until_it_returns(fleet, clien
         with fleet.gateways[0].http() as http:
             assert [http.get(path).status_code for path in ("/health", "/ready")] == [200, 503]
             assert "cannot reach its database" in http.get("/api/deployments").text
+    load.wait_for_answers()  # Each gateway may take a second to notice.
     assert_serves_affine(clients[1], 4)
     for gateway in fleet.gateways:
         assert set(load.refusals[gateway]) == {503}
