@@ -2,8 +2,20 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+
+def report(
+    image: Image.Image, boxes: np.ndarray, labels: Sequence[str], scores: np.ndarray, output: Path
+) -> None:
+    """List what was found, and write the picture with its boxes."""
+    for label, score, box in zip(labels, scores, boxes, strict=True):
+        print(f"{label}: {score:.3f} at", *(f"{x:.1f}" for x in box))
+    draw(image, boxes, labels, scores).save(output)
+    print(f"Wrote {output}")
 
 
 def draw(

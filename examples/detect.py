@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import typer
-from boxes import draw
+from boxes import report
 from PIL import Image, ImageOps
 
 import luminal as lm
@@ -59,10 +59,7 @@ def main(
     known = dict(enumerate(read_text(names).splitlines() if names else ()))
     labels = [known.get(n, f"class {n}") for n in chances[kept].argmax(1)]
     boxes, scores = corners[kept].clip(0, image.size * 2), chances[kept].max(1)
-    for label, score, box in zip(labels, scores, boxes, strict=True):
-        print(f"{label}: {score:.3f} at", *(f"{x:.1f}" for x in box))
-    draw(image, boxes, labels, scores).save(output)
-    print(f"Wrote {output}")
+    report(image, boxes, labels, scores, output)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 import typer
-from boxes import draw
+from boxes import report
 from PIL import Image, ImageOps
 from transformers import DetrForObjectDetection, DetrImageProcessorPil, ResNetConfig, logging
 
@@ -60,10 +60,7 @@ def main(
     guesses = model({"pixels": pixels.numpy()})
     scores, classes, corners = (x[guesses["scores"] > threshold] for x in guesses.values())
     labels, boxes = [detr.config.id2label[n] for n in classes], corners * (image.size * 2)
-    for label, score, box in zip(labels, scores, boxes, strict=True):
-        print(f"{label}: {score:.3f} at", *(f"{x:.1f}" for x in box))
-    draw(image, boxes, labels, scores).save(output)
-    print(f"Wrote {output}")
+    report(image, boxes, labels, scores, output)
 
 
 if __name__ == "__main__":

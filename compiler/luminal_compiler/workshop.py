@@ -54,6 +54,7 @@ class Workshop(ABC, Generic[SpaceT, SourceT]):
             for state in program.states.values()
             if not state.is_blank
         }
+        self._signature = manifest.signature(program)
         self._offsets: dict[Packed, int] = {}
         self._spaces: dict[tuple[Plan, Kernel], SpaceT] = {}
         self._sources: dict[tuple[SpaceT, Choice], SourceT] = {}
@@ -101,7 +102,7 @@ class Workshop(ABC, Generic[SpaceT, SourceT]):
             (folder / SOURCES / name).write_text(text)
         return {
             **self._build(model, folder),
-            "signature": manifest.signature(self.program),
+            "signature": self._signature,
             "weights": _WEIGHTS if folder == self.folder else str(self.weights),
             "states": [
                 {

@@ -45,9 +45,8 @@ class Artifact:
                     raise ValueError(f"{name} has no SHA-256")
                 if (folder / name).stat().st_size != entry["bytes"]:
                     raise ValueError(f"{name} is not {entry['bytes']} bytes long")
-            if (inner := manifest.get("encoder")) and inner + f"/{MANIFEST}" not in manifest[
-                "files"
-            ]:
+            inner = manifest.get("encoder")
+            if inner and inner + f"/{MANIFEST}" not in manifest["files"]:
                 raise ValueError("its encoder is not among its files")
         return cls(folder, manifest, hashlib.sha256(text).hexdigest())
 

@@ -70,7 +70,7 @@ class Family:
     def end_descendants(self) -> None:
         self.record()
         with self._recording:
-            _kill(psutil.Process().children(recursive=True))  # The record may have had no room.
+            kill_descendants()  # The record may have had no room.
             self._end_recorded()
 
     def record(self) -> None:
@@ -138,6 +138,11 @@ class Family:
                 if abs(process.create_time() - started) < 2 and _alive(process):
                     found.append(process)
         return found
+
+
+def kill_descendants() -> None:
+    """All that this process has started, and all that they have."""
+    _kill(psutil.Process().children(recursive=True))
 
 
 def _kill(processes: Iterable[psutil.Process]) -> None:

@@ -10,6 +10,7 @@ import psutil
 
 from luminal.errors import CompileError
 from luminal_executors import host
+from luminal_infra.processes import kill_descendants
 from luminal_infra.settings import Settings
 
 
@@ -42,9 +43,7 @@ class Allowance:
             limit, setting = f"{self._bytes / 1e9:,.3g} GB of memory", "BYTES"
         else:
             return
-        for child in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                child.kill()
+        kill_descendants()
         raise CompileError(
             f"Compiling took more than {limit}. Deploy a smaller graph, or smaller fixed sizes, or "
             f"have the operator raise LUMINAL_MAX_COMPILE_{setting}."
