@@ -199,7 +199,42 @@ def gguf(folder):
     return Target(seeds, read, (LuminalError,), reshape, raw_share=0.4)
 
 
-TARGETS = {f.__name__: f for f in (lmg_bytes, lmg_manifest, artifact, tensors, safetensors, gguf)}
+def sound(folder):
+    """FFmpeg is not instrumented, so this is mostly a blind search."""
+    from luminal_gateway.speech.recordings import Recording
+    from luminal_infra.errors import BadRequestError, TooLargeError
+    from tests.speech.sounds import KINDS, encoded
+
+    def read(content):
+        recording = Recording(content, 60)
+        assert len(recording.read(0, recording.samples)) <= 2 * recording.samples
+
+    tone = (8000 * np.sin(np.arange(1600) / 5)).astype(np.int16)
+    seeds = [encoded(tone, *kind, layout) for kind in KINDS for layout in ("mono", "stereo")]
+    return Target(seeds, read, (BadRequestError, TooLargeError))
+
+
+def form(folder):
+    """An input is the content type, and after a line break the body."""
+    import httpx
+
+    from luminal_gateway.speech.forms import FORM, parse_form
+    from luminal_infra.errors import BadRequestError
+
+    def read(content):
+        kind, _, body = content.partition(b"\n")
+        parse_form(kind.decode("latin-1"), body).canonical()
+
+    headers = {"Content-Type": f"{FORM}; boundary=edge"}
+    more = {"prompt": "Grüße", "temperature": "0.5", "timestamp_granularities[]": "segment"}
+    sent = {"url": "/", "headers": headers, "files": {"file": ("a.wav", b"RIFF")}}
+    requests = [httpx.Request("POST", data={"model": "m"} | x, **sent) for x in ({}, more)]
+    seeds = [headers["Content-Type"].encode() + b"\n" + request.read() for request in requests]
+    return Target(seeds, read, (BadRequestError,))
+
+
+_MAKERS = (lmg_bytes, lmg_manifest, artifact, tensors, safetensors, gguf, sound, form)
+TARGETS = {maker.__name__: maker for maker in _MAKERS}
 
 
 def _written(file, content):

@@ -12,6 +12,18 @@ FOLDER = Path(__file__).parent / "recordings"
 SENTENCE = Path(__file__).parents[2] / "examples" / "speech.ogg"
 STORY, GERMAN = FOLDER / "story.ogg", FOLDER / "german.ogg"
 PLAIN_PROMPT = "welcome aboard this is your driver speaking we hope you enjoy the trip"
+KINDS = [
+    ("wav", "pcm_s16le", 44_100),
+    ("wav", "pcm_f32le", 96_000),
+    ("wav", "pcm_mulaw", 8000),
+    ("flac", "flac", 22_050),
+    ("mp3", "libmp3lame", 44_100),
+    ("ipod", "aac", 44_100),
+    ("mp4", "aac", 48_000),
+    ("ogg", "libopus", 48_000),
+    ("webm", "libopus", 48_000),
+]
+"""A container, a codec and a rate."""
 
 
 def samples_of(file):

@@ -9,7 +9,7 @@ import pytest
 
 from luminal_gateway.speech.recordings import Recording
 from luminal_infra.errors import BadRequestError, TooLargeError
-from tests.speech.sounds import encoded
+from tests.speech.sounds import KINDS, encoded
 
 TIMES = np.arange(32_000) / 16_000
 LOW, HIGH = ((8000 * np.sin(2 * np.pi * hertz * TIMES)).astype(np.int16) for hertz in (440, 1200))
@@ -32,20 +32,7 @@ def wav(samples, rate, channels=1):
     return file.getvalue()
 
 
-@pytest.mark.parametrize(
-    ("container", "codec", "rate"),
-    [
-        ("wav", "pcm_s16le", 44_100),
-        ("wav", "pcm_f32le", 96_000),
-        ("wav", "pcm_mulaw", 8000),
-        ("flac", "flac", 22_050),
-        ("mp3", "libmp3lame", 44_100),
-        ("ipod", "aac", 44_100),
-        ("mp4", "aac", 48_000),
-        ("ogg", "libopus", 48_000),
-        ("webm", "libopus", 48_000),
-    ],
-)
+@pytest.mark.parametrize(("container", "codec", "rate"), KINDS)
 def test_each_container_gives_both_channels_at_their_pitch(container, codec, rate):
     samples = decoded(encoded([LOW, HIGH], container, codec, rate, "stereo"))
     assert len(samples) == pytest.approx(len(LOW), abs=1200)  # Some codecs add silence.
