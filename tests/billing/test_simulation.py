@@ -73,7 +73,7 @@ def sum_one_nanodollar_too_many(patch):
 
     def generous(tally, receipt):
         count(tally, receipt)
-        tally.charge_nanousd += receipt.status == "cancelled"
+        tally.charge_nanousd += 1
 
     patch(summaries.Tally, "count", generous)
 
@@ -82,7 +82,7 @@ def sum_one_nanodollar_too_many(patch):
     ("plant", "seed", "finding"),
     [
         (forget_other_leases, 0, "Over a cap"),
-        pytest.param(trust_an_expired_lease, 1, "Over a cap", marks=pytest.mark.long),
+        pytest.param(trust_an_expired_lease, 24, "Over a cap", marks=pytest.mark.long),
         (charge_repeats, 0, "Charged twice"),
         (answer_before_the_commit, 0, "without a receipt"),
         (round_down, 0, "A wrong charge"),

@@ -156,7 +156,7 @@ METHODS = ELEMENTWISE + VIEWS + INDEXING + REDUCTIONS + PRODUCTS
 LAYERS = [
     ("nn.Sequential(nn.Linear(4, 6), nn.GELU(), nn.Linear(6, 2, False))", (5, 4)),
     ("nn.Sequential(nn.LayerNorm(4), nn.RMSNorm((3, 4)), nn.PReLU(3))", (5, 3, 4)),
-    ("nn.Sequential(nn.GroupNorm(2, 4), nn.InstanceNorm2d(4, affine=True))", (5, 4, 3, 2)),
+    ("nn.Sequential(nn.InstanceNorm2d(4, affine=True), nn.GroupNorm(2, 4))", (5, 4, 3, 2)),
     (
         "nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(), "
         "nn.MaxPool2d(3, 2, 1), nn.Conv2d(8, 4, 2), nn.Flatten(), nn.Linear(8, 2))",
