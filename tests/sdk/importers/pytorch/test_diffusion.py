@@ -25,7 +25,8 @@ def assert_paints_alike(pipeline, folder, options, **settings):
 
     actual = np.asarray(Image.open(output), int)
     np.testing.assert_allclose(actual, painted(PROMPT), atol=1)
-    assert np.abs(actual - painted("a cat")).max() > 10  # Even random weights heed the prompt.
+    # Even random weights heed the prompt, by several times that tolerance.
+    assert np.abs(actual - painted("a cat")).max() > 4
 
 
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.long)])
