@@ -11,13 +11,16 @@ import numpy as np
 from luminal_compiler.cpu import roofline
 from luminal_compiler.cpu.target import runnable
 from luminal_compiler.cpu.toolchain import Toolchain, find_compiler
-from luminal_executors import Artifact, shared_cpu
+from luminal_executors import shared_cpu
 from luminal_executors.generation import Engine, Limits, Vocabulary
+from luminal_infra.settings import Settings
+from luminal_scheduler.storage import Storage
 from tests.benchmarks import divergence, ggufs, llama, table
 from tests.benchmarks.streams import Callers, Load, engine_runner
 from tests.benchmarks.turns import take_long_turns, undisturbed
 from tests.platforms import Platform
 
+FIRST_ORG = 1
 SIZES, KINDS = ("135M", "360M"), ("Q8_0", "Q4_0")
 PROMPT, ONE, MANY = Load(1, 512, 1), Load(1, 1, 128), Load(16, 1, 64)
 # llama.cpp's defaults (flash attention, 512 tokens a pass, a cache for each sequence) come first.
@@ -65,8 +68,7 @@ def deploy(platform, case, budget):
     file = case.file
     with table.timed(f"Deploy of {case}"):
         deployed = platform.json("deploy", file, *options)
-    (folder,) = platform.home.glob(f"cache/*/artifacts/{deployed['artifact']}")
-    return Artifact.open(folder)
+    return Storage(Settings(home=platform.home)).artifact(FIRST_ORG, deployed["artifact"])
 
 
 def through_https(platform, case, threads, rounds):
