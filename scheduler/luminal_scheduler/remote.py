@@ -34,7 +34,7 @@ class Introduction:
             listen(
                 host, lambda frame, send: send(PULSES.encode(executor.do(ERRANDS.decode(frame))))
             ),
-            listen(host, lambda frame, send: None, executor.witness.gateways),
+            listen(host, lambda frame, send: send(b"\n"), executor.witness.gateways),
             lasting,
         )
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import orjson
 
+from luminal_scheduler import frames
 from luminal_scheduler.residency import Key
 
 _KEPT_BYTES = 2**16
@@ -67,9 +68,13 @@ class Testimony:
         self._heard = b""
 
     async def connect(self, address: tuple[str, int], secret: bytes) -> None:
+        """It waits for the answer to an empty frame, so that no work begins unwitnessed."""
         loop = asyncio.get_running_loop()
         await loop.sock_connect(self._socket, address)
-        await loop.sock_sendall(self._socket, secret)
+        await loop.sock_sendall(self._socket, secret + frames.LENGTH.pack(0))
+        self._heard = await loop.sock_recv(self._socket, _KEPT_BYTES)
+        if not self._heard:
+            raise ConnectionResetError
 
     def catch_up(self) -> None:
         """Call this now and then, or the socket fills up."""

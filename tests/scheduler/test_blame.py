@@ -1,10 +1,13 @@
 """Which model is blamed when an executor dies: the one that was at work, and no bystander."""
 
+import time
+
 import pytest
 
 from luminal_executors.generation import Request
 from luminal_infra.errors import UnavailableError
 from luminal_scheduler.quarantine import MOST_CRASHES
+from luminal_scheduler.witness import Witness
 from tests.executors.generation.models import engine, greedy, scrambled
 from tests.scheduler.pools import FATAL, SLOW, LocalExecutor, until
 from tests.scheduler.requests import entry
@@ -39,6 +42,30 @@ class DiesOfAnotherGateway(LocalExecutor):
 async def test_a_batch_that_waits_behind_another_gateways_crashing_model_is_not_blamed(dispatcher):
     assert await outcomes(send(dispatcher)) == [2]
     assert dispatcher.pool.batches == [[FATAL]] * MOST_CRASHES + [[1]]
+
+
+class SlowToAdmit(set):
+    def add(self, connection):
+        time.sleep(0.3)
+        super().add(connection)
+
+
+@pytest.fixture
+def slow_witness(monkeypatch):
+    begin = Witness.__init__
+
+    def slow(witness):
+        begin(witness)
+        witness.gateways = SlowToAdmit()
+
+    monkeypatch.setattr(Witness, "__init__", slow)
+
+
+@with_pool()
+async def test_a_crash_just_after_an_executor_has_joined_counts(dispatcher, slow_witness):
+    (error,) = await outcomes(send(dispatcher, FATAL))
+    assert error.code == "model_quarantined"
+    assert dispatcher.pool.batches == [[FATAL]] * MOST_CRASHES
 
 
 class DiesOfLoading(LocalExecutor):
