@@ -73,7 +73,7 @@ def sum_one_nanodollar_too_many(patch):
 
     def generous(tally, receipt):
         count(tally, receipt)
-        tally.charge_nanousd += 1
+        tally.charge_nanousd += receipt.status == "cancelled"
 
     patch(summaries.Tally, "count", generous)
 
@@ -86,7 +86,7 @@ def sum_one_nanodollar_too_many(patch):
         (charge_repeats, 0, "Charged twice"),
         (answer_before_the_commit, 0, "without a receipt"),
         (round_down, 0, "A wrong charge"),
-        pytest.param(sum_one_nanodollar_too_many, 0, "A wrong invoice", marks=pytest.mark.long),
+        pytest.param(sum_one_nanodollar_too_many, 1, "A wrong invoice", marks=pytest.mark.long),
     ],
 )
 def test_the_auditor_finds_a_planted_fault(database, simulate, monkeypatch, plant, seed, finding):

@@ -207,7 +207,8 @@ def sound(folder):
 
     def read(content):
         recording = Recording(content, 60)
-        assert len(recording.read(0, recording.samples)) <= 2 * recording.samples
+        missing = recording.samples - len(recording.read(0, recording.samples)) // 2
+        assert 0 <= missing <= 1600, "Over 0.1 s of its stated length cannot be read."
 
     tone = (8000 * np.sin(np.arange(1600) / 5)).astype(np.int16)
     seeds = [encoded(tone, *kind, layout) for kind in KINDS for layout in ("mono", "stereo")]

@@ -14,7 +14,7 @@ from tests.sdk.running import run
 PROMPT = "a lighthouse at dusk"
 
 
-def assert_paints_alike(pipeline, folder, options, **settings):
+def assert_paints_alike(pipeline, folder, options, heed=10, **settings):
     pipeline.save_pretrained(folder)
     output = folder / "picture.png"
     run_example("diffusion", folder, PROMPT, "--output", output, "--seed", 7, *options)
@@ -25,8 +25,7 @@ def assert_paints_alike(pipeline, folder, options, **settings):
 
     actual = np.asarray(Image.open(output), int)
     np.testing.assert_allclose(actual, painted(PROMPT), atol=1)
-    # Even random weights heed the prompt, by several times that tolerance.
-    assert np.abs(actual - painted("a cat")).max() > 4
+    assert np.abs(actual - painted("a cat")).max() > heed  # Even random weights heed the prompt.
 
 
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.long)])
@@ -52,4 +51,4 @@ def test_so_does_version_2_with_a_noisy_sampler_no_guidance_and_an_odd_size(tmp_
     )
     options = ["--steps", 3, "--guidance", 0, "--size", 24]
     settings = {"num_inference_steps": 3, "guidance_scale": 0, "height": 24, "width": 24}
-    assert_paints_alike(pipeline, tmp_path, options, **settings)
+    assert_paints_alike(pipeline, tmp_path, options, heed=4, **settings)  # Less, when unguided.
