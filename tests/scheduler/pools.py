@@ -20,6 +20,23 @@ BAD, FATAL, HUGE, SLOW = -1, -2, -3, -4
 MODEL_BYTES = 1000
 
 
+class Connections(set):
+    """A process that dies closes even the sockets that its threads have yet to admit."""
+
+    severed = False
+
+    def add(self, connection):
+        super().add(connection)
+        if self.severed:
+            self.sever()
+
+    def sever(self):
+        self.severed = True
+        for connection in list(self):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
 class LocalExecutor(Executor):
     """Every model doubles `x`, in a second for each row, and some values of `x` go wrong.
 
@@ -31,7 +48,7 @@ class LocalExecutor(Executor):
         super().__init__(DEVICES["cpu"], f"{name}-{id(self)}", pool.settings, self.clock)
         self.pretended_ns = 0
         self._shelf._device = self._shelf._storage = self
-        self.pool, self.gateways, self.dead, self.silent = pool, set(), False, False
+        self.pool, self.gateways, self.dead, self.silent = pool, Connections(), False, False
         self.loaded = set()
         self.introduction = Introduction.of(self, "127.0.0.1", self.gateways, lasting=False)
 
@@ -40,9 +57,7 @@ class LocalExecutor(Executor):
 
     def kill(self):
         self.dead = True
-        for connection in list(self.gateways):
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+        self.gateways.sever()
 
     def do(self, errand):
         if self.silent:

@@ -9,7 +9,7 @@ from luminal_infra.errors import UnavailableError
 from luminal_scheduler.quarantine import MOST_CRASHES
 from luminal_scheduler.witness import Witness
 from tests.executors.generation.models import engine, greedy, scrambled
-from tests.scheduler.pools import FATAL, SLOW, LocalExecutor, until
+from tests.scheduler.pools import FATAL, SLOW, Connections, LocalExecutor, until
 from tests.scheduler.requests import entry
 from tests.scheduler.test_dispatcher import outcomes, send, with_pool
 from tests.scheduler.test_streams import read, start
@@ -44,7 +44,7 @@ async def test_a_batch_that_waits_behind_another_gateways_crashing_model_is_not_
     assert dispatcher.pool.batches == [[FATAL]] * MOST_CRASHES + [[1]]
 
 
-class SlowToAdmit(set):
+class SlowToAdmit(Connections):
     def add(self, connection):
         time.sleep(0.3)
         super().add(connection)
@@ -76,8 +76,13 @@ class DiesOfLoading(LocalExecutor):
         return super().load(artifact)
 
 
+@pytest.fixture(params=[Connections, SlowToAdmit])
+def any_admission(request, monkeypatch):
+    monkeypatch.setattr("tests.scheduler.pools.Connections", request.param)
+
+
 @with_pool(kind=DiesOfLoading)
-async def test_a_model_whose_load_crashes_executors_is_quarantined(dispatcher):
+async def test_a_model_whose_load_crashes_executors_is_quarantined(dispatcher, any_admission):
     (error,) = await outcomes(send(dispatcher, artifact="deadly"))
     assert error.code == "model_quarantined"
     assert await outcomes(send(dispatcher)) == [2]
