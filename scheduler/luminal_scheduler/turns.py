@@ -44,11 +44,7 @@ class Turns:
             with self._changed:
                 self._account()
                 self._holder = None
-                # Whoever comes back from the level or below will start from it anyway.
-                waiting = {claim.org_id for claim in self._waiting}
-                self._used_ns = {
-                    o: ns for o, ns in self._used_ns.items() if ns > self._level_ns or o in waiting
-                }
+                self._forget()
                 self._changed.notify_all()
 
     def over(self) -> bool:
@@ -67,3 +63,9 @@ class Turns:
             now = self._clock()
             self._used_ns[holder.org_id] += now - holder.since_ns
             self._level_ns, holder.since_ns = self._used_ns[holder.org_id], now
+
+    def _forget(self) -> None:
+        """The level can fall as far as a waiter stands. Nobody who comes back starts below that."""
+        waiting = {claim.org_id: self._used_ns[claim.org_id] for claim in self._waiting}
+        floor_ns = min([self._level_ns, *waiting.values()])
+        self._used_ns = {org: ns for org, ns in self._used_ns.items() if ns > floor_ns} | waiting

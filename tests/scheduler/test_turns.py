@@ -47,3 +47,25 @@ def test_an_organisation_that_was_idle_goes_next_but_has_saved_up_nothing():
         eventually(turns.over, 10)
     with turns.take(1):
         assert second == [True]
+
+
+def test_an_organisation_that_comes_back_after_a_long_batch_waits_until_the_other_has_caught_up():
+    now, over = [0], []
+    turns = Turns(lambda: now[0])
+    stepping = threading.Event()
+
+    def generate():
+        with turns.take(2):
+            stepping.set()
+            eventually(lambda: turns._waiting)
+            for _ in range(4):
+                now[0] += 25
+                over.append(turns.over())
+
+    with turns.take(1):
+        threading.Thread(target=generate, daemon=True).start()
+        eventually(lambda: turns._waiting)
+        now[0] += 100
+    stepping.wait()
+    with turns.take(1):
+        assert over == [False, False, False, True]
