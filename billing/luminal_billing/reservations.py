@@ -49,8 +49,8 @@ class Reservation:
                         await purse.wait()
         except TimeoutError:
             raise OverloadedError(
-                "Requests in progress have reserved what is left under a spending cap. Retry "
-                "shortly, or send fewer at once."
+                f"Requests in progress have reserved what is left under {self._tightest()}. "
+                "Retry shortly, or send fewer at once."
             ) from None
 
     async def cover(self, used_ns: int, ahead_ns: int = 0) -> bool:
@@ -74,17 +74,16 @@ class Reservation:
         if not (short := self._short_of(price)):
             return CapReachedError(
                 "This request needs more than it reserved, and others in progress have reserved "
-                "the rest of a spending cap. Retry, with fewer at once."
+                f"the rest of {self._tightest()}. Retry, with fewer at once."
             )
         cap = max(short, key=_reset)
-        whose = f"key {cap.key_id}" if cap.key_id else "your organisation"
         resets = (
             f"resets at {cap.resets_at:%Y-%m-%d %H:%M} UTC" if cap.resets_at else "never resets"
         )
         who = "The operator" if cap.set_by == "operator" else "An admin"
         return CapReachedError(
-            f"The spending cap of {whose}, {dollars(cap.limit_nanousd)} {_PERIODS[cap.period]}, "
-            f"has too little left for this request, which takes about {dollars(price)}. "
+            f"The {_name(cap)}, has too little left for this request, "
+            f"which takes about {dollars(price)}. "
             f"It {resets}. {who} can raise it with `luminal caps set`."
         )
 
@@ -116,6 +115,15 @@ class Reservation:
 
     def _short_of(self, nanousd: int) -> list[Cap]:
         return [cap for cap in self._purse.caps if cap.left_nanousd < nanousd]
+
+    def _tightest(self) -> str:
+        cap = min(self._purse.caps, key=lambda cap: cap.left_nanousd, default=None)
+        return f"the {_name(cap)}" if cap else "a spending cap"
+
+
+def _name(cap: Cap) -> str:
+    whose = f"key {cap.key_id}" if cap.key_id else "your organisation"
+    return f"spending cap of {whose}, {dollars(cap.limit_nanousd)} {_PERIODS[cap.period]}"
 
 
 def _reset(cap: Cap) -> float:

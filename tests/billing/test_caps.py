@@ -213,10 +213,13 @@ async def test_no_stream_among_many_stops_while_much_of_the_cap_is_unspent(shop)
 
 @in_virtual_time
 async def test_a_refusal_says_so_if_the_rest_of_the_cap_is_only_reserved(shop):
-    await shop.open(10_000)
+    await shop.open(50_000, "day")
+    await shop.cap(10_000, key_id=shop.key.id)
     slow = shop.call(rows=6, ns=MS, seconds=10)
     await asyncio.sleep(1)
-    assert "others in progress have reserved" in (await shop.call(ns=7 * MS)).message
+    message = (await shop.call(ns=7 * MS)).message
+    assert "others in progress have reserved" in message
+    assert f"key {shop.key.id}, $0.00001 a month" in message
     assert (await slow).status == 200
 
 
@@ -263,7 +266,8 @@ async def test_a_silent_gateways_reservation_expires_and_it_then_pays_only_what_
     late = shop.call(rows=8, ns=8 * MS, seconds=100)
     await asyncio.sleep(1)
     shop.desks[1].services.settings = Settings(queue_timeout_seconds=1)
-    assert (await shop.call(1, rows=7, ns=7 * MS)).status == 429
+    refused = await shop.call(1, rows=7, ns=7 * MS)
+    assert refused.status == 429 and "your organisation, $0.00001 in total" in refused.message
     await asyncio.sleep(LIFE.total_seconds())
     assert (await shop.call(1, rows=7, ns=7 * MS)).status == 200
     assert shop.paid(await late) == (3000, 5000)
