@@ -13,7 +13,7 @@ from luminal.text import variable
 from luminal_compiler.rewriting.egraph import RULES
 from luminal_executors.gpus import GPUS
 
-VERSION = "2"
+VERSION = "3"
 """Raise it when the same graph would compile to other code."""
 
 _MAX_THREADS = 1024

@@ -84,6 +84,15 @@ def parts(roots: Iterable[Value]) -> list[Value]:
     return postorder(roots, lambda part: part.operands)
 
 
+def substitute(root: Value, old: Value, new: Value) -> Value:
+    found = {old: new}
+    for x in parts([root]):
+        if x is not old:
+            operands = (found[operand] for operand in x.operands)
+            found[x] = value(x.op, x.dtype, *operands, arg=x.arg, index=x.index, guards=x.guards)
+    return found[root]
+
+
 class Words(StrEnum):
     """Formats in which one instruction sums the products of all that two 32-bit words hold."""
 
@@ -256,6 +265,11 @@ class Kernel:
         """The axis that a tile is cut along, wherever its two bounds leave a gap."""
         axis = between(self.bounds)
         return axis if axis in self.grid and all(x.vector != axis for x in self.steps) else None
+
+    @property
+    def in_chunks(self) -> bool:
+        """Whether its loop only copies a chunk of each operand of a dot, and adds their product."""
+        return self.stream is not None and not self.carries
 
     @property
     def tiled(self) -> tuple[Axis, ...]:

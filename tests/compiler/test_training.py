@@ -38,9 +38,9 @@ def test_no_tile_of_a_few_rows_reads_a_learnt_weight_again():
 
 @pytest.mark.parametrize("seed", only([0], of=range(4 * len(TARGETS))))
 def test_asking_early_for_far_rows_changes_no_result(seed, tmp_path):
-    program = training_step(("rows",), 20, 260)
+    program = training_step(("rows",), 12, 260)  # Too narrow to be summed in chunks.
     built = build(program, tmp_path, seed, target=TARGETS[seed % len(TARGETS)], eager=True)
     steps = [step for kernel in built.plan.kernels for step in dots(kernel)]
     assert any(map(strided_loads, steps))
     assert any(map(epilogue_loads, steps))
-    assert_matches_interpreter(built, program, [{"x": normal(n, 20)} for n in (37, 1, 64)])
+    assert_matches_interpreter(built, program, [{"x": normal(n, 12)} for n in (37, 1, 64)])

@@ -38,6 +38,7 @@ _LATENCY = 4
 _WAY_BYTES, _SPARE_WAYS = 4096, 6
 _TASK, _LOOP, _WAKING, _PLACING = 100, 12, 1500, 4
 _POINTERS, _LINE = 10, 64
+_FAR_ROW, _FAR_ELEMENT = 20, 0.25  # To copy a chunk of an operand from beyond the core's cache.
 # Where bounds narrow an axis, it is taken to be this much longer than a tile of the grid.
 _BOUNDED_LENGTH = 96
 
@@ -149,6 +150,8 @@ class Estimator(estimator.Estimator[Space]):
         columns = {block.vectors: 1} if across else pieces(step.vector, self._lanes, block.vectors)
         if step.reduce is None:
             runs = counts.get(step.vector, 1) if step.vector else 1
+            if self.space.kernel.in_chunks and step in self.space.kernel.loop:
+                return others * (columns[1] * self._lanes * _FAR_ELEMENT + runs * _FAR_ROW)
             each = costs.epilogue / 2 + self._transposing(step, schedule)
             return others * (columns[1] * each + runs * _LATENCY)
         depth = math.prod(extents[axis] / counts.get(axis, 1) for axis in step.depth)
@@ -209,7 +212,8 @@ class Estimator(estimator.Estimator[Space]):
     ) -> float:
         """The bytes that come from beyond a core's own cache, counted once for each core."""
         loops = [(axis, counts[axis]) for axis in schedule.order]
-        step, exposed = self._main, 1.0
+        # The blocks of a dot in chunks read nothing but copies.
+        step, exposed = None if self.space.kernel.in_chunks else self._main, 1.0
         if step and step.reduce and step.rows and step.vector and step.vector in step.axes:
             block = schedule.blocks[step]
             inner = [(step.vector, block.vectors * self._lanes), (step.rows, block.rows)]
@@ -244,6 +248,7 @@ class Estimator(estimator.Estimator[Space]):
         for x in step.innermost.operands if step.innermost else ():
             stride = slope(x.index, step.depth[-1]) if step.over else 0
             jumps = not isinstance(stride, int) or abs(stride) > self._lanes
+            jumps &= not self.space.kernel.in_chunks
             cost = instructions([x], step.vector, self._lanes)
             # Codes are unpacked beside the products, by other units of the core.
             cost = min(cost, 1.5) if step.nested else cost

@@ -51,7 +51,7 @@ class Frame:
         return self._locals.setdefault(key, Memory(f"t{len(self._locals)}", dtype, size=size))
 
     def local(
-        self, key: Hashable, dtype: DType, axes: Sequence[Axis], index: Sequence[Dim]
+        self, key: Hashable, dtype: DType, axes: Sequence[Axis], index: Sequence[Dim], skew: int = 0
     ) -> tuple[Memory, Dim]:
         """A local tile over the kernel's `axes`, and where `index` lies in it."""
         offset: Dim = 0
@@ -62,9 +62,10 @@ class Frame:
                 length, at = dims.lift(tiles.tile(axis)), at - dims.lift(tiles.first(axis))
             elif axis == axes[-1]:
                 length = self.machine.pitch(length)
+            length += skew * (axis == axes[-1])
             offset, size = offset * length + at, size * length
         return self.scratch(key, dtype, size), offset
 
-    def whole(self, key: Hashable, dtype: DType, axes: Sequence[Axis]) -> Value:
+    def whole(self, key: Hashable, dtype: DType, axes: Sequence[Axis], skew: int = 0) -> Value:
         """The element of a local tile at the point of its own axes."""
-        return tiles.load(*self.local(key, dtype, axes, [*map(dims.lift, axes)]))
+        return tiles.load(*self.local(key, dtype, axes, [*map(dims.lift, axes)], skew))

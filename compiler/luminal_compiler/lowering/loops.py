@@ -15,7 +15,7 @@ from luminal_compiler.tiles import Kernel, Kind, Step, Value
 _PACKED_DEPTH = 1 << 14
 _REUSE_TO_PACK = 4
 # Rows this far apart fall into a few sets of the cache, so they are worth copying for this reuse.
-_FAR_APART, _REUSE_TO_COPY = 512, 64
+_FAR_APART, _REUSE_TO_COPY = 256, 64
 
 
 def merge_axes(step: Step) -> Step:
@@ -31,6 +31,11 @@ def merge_axes(step: Step) -> Step:
         if free or set(divisions(merged)) <= set(divisions(step)):
             return merge_axes(merged)
     return step
+
+
+def merge_depth(step: Step) -> Step:
+    """With one loop for all that it reduces along, whatever divisions that takes."""
+    return merge_depth(_merge(step, *step.over[:2])) if len(step.over) > 1 else step
 
 
 def _merge(step: Step, outer: Axis, inner: Axis) -> Step:
@@ -73,7 +78,7 @@ def _reusing(step: Step) -> list[Axis]:
     return [axis for axis in others if all(axis not in operand.names for operand in vectors)]
 
 
-def _with_rows(step: Step, sizes: Sizes, singles: Axis | None) -> Step:
+def with_rows(step: Step, sizes: Sizes, singles: Axis | None) -> Step:
     if step.reduce is None:
         return step
     others = [
@@ -86,7 +91,7 @@ def _with_rows(step: Step, sizes: Sizes, singles: Axis | None) -> Step:
 
 def blocked(step: Step, frame: Frame, sizes: Sizes, alone: bool) -> Iterator[Step]:
     """`step` with its rows chosen, after any steps that copy a dot's awkward operands to tiles."""
-    step = _with_rows(step, sizes, frame.singles)
+    step = with_rows(step, sizes, frame.singles)
     plain = step.is_dot and step.vector in step.axes and not step.nested
     if step.reduce is None or not plain or frame.machine.gpu:
         yield step

@@ -10,6 +10,7 @@ from luminal.ir.dtypes import DType
 from luminal.ir.ops import Op
 from luminal_compiler import tiles, weights
 from luminal_compiler.lowering import loops
+from luminal_compiler.lowering.chunks import in_chunks
 from luminal_compiler.lowering.formulas import Formulas, apply, cast, literal
 from luminal_compiler.lowering.frame import Argument, Frame
 from luminal_compiler.lowering.layout import Layout
@@ -84,6 +85,9 @@ class _Lowering:
             yield loops.one_at_a_time(kernel, frame.singles) if frame.singles else kernel
             return
         steps = [self._step(stage) for stage in group.stages]
+        if not bounds and (chunked := in_chunks(steps, self.grid, frame, sizes)):
+            yield chunked
+            return
         if len(steps) > 1 or bounds:
             head = tuple(
                 x for step in steps for x in loops.blocked(step, frame, sizes, alone=False)
