@@ -10,7 +10,7 @@ from tests.benchmarks import ours, table
 from tests.benchmarks.turns import take_turns, undisturbed
 
 # Layers, width, heads, and the batch and the length of its texts.
-SHAPES = [(2, 64, 4, 8, 32), (4, 128, 4, 16, 64), (4, 256, 4, 8, 128)]
+SHAPES = [(2, 64, 4, 8, 32), (4, 128, 4, 16, 64), (4, 256, 4, 8, 128), (2, 768, 12, 4, 128)]
 VOCABULARY, RATE = 256, 1e-3
 
 

@@ -6,6 +6,7 @@ import luminal as lm
 from luminal import nn
 from luminal_compiler.cpu.schedule import epilogue_loads, strided_loads
 from luminal_compiler.terms import extent
+from luminal_compiler.tiles import Kind
 from tests.compiler.building import TARGETS, WIDE, assert_matches_interpreter, build, plan
 from tests.compiler.graphs import normal
 from tests.selecting import only
@@ -44,3 +45,25 @@ def test_asking_early_for_far_rows_changes_no_result(seed, tmp_path):
     assert any(map(strided_loads, steps))
     assert any(map(epilogue_loads, steps))
     assert_matches_interpreter(built, program, [{"x": normal(n, 12)} for n in (37, 1, 64)])
+
+
+def test_a_large_state_is_committed_to_its_last_element(tmp_path):
+    graph = lm.Graph()
+    total = graph.state("total", normal(70_001))
+    total.update(total + graph.input("x", (70_001,)))
+    (total * 2).retrieve("doubled")
+    program = graph.program()
+    assert_matches_interpreter(build(program, tmp_path, 0), program, [{"x": normal(70_001)}] * 3)
+
+
+def test_moments_that_the_update_also_reads_are_stored_once(tmp_path):
+    net = nn.Sequential(nn.Linear(24, 40), nn.Tanh(), nn.Linear(40, 24))
+    net.reset_parameters(seed=0)
+    graph = lm.Graph()
+    learner, x = lm.optim.trainable(graph, net), graph.input("x", (50, 24))
+    lm.optim.AdamW(learner, 0.01, eps=1e-3).step(learner(x).square().mean().retrieve("loss"))
+    built = build(program := graph.program(), tmp_path, 0)
+    steps = [step for kernel in built.plan.kernels for step in kernel.steps]
+    copies = [x for x in steps if x.axes and x.value.op is Kind.LOAD and x.target.arg.size is None]
+    assert not copies
+    assert_matches_interpreter(built, program, [{"x": normal(50, 24)}] * 3)

@@ -77,7 +77,7 @@ class _PlanPrinter:
                     code.line(f"launch(call, {self._numbers[kernel]}, {copies}, {memory});")
                 case Move(to, source, nbytes, stacked):
                     start = f"{self._place(to)}{f' + step * {integer(nbytes)}' * stacked}"
-                    code.line(f"memcpy({start}, {self._place(source)}, {integer(nbytes)});")
+                    code.line(f"copy(call, {start}, {self._place(source)}, {integer(nbytes)});")
                 case Repeat(count, counter, body):
                     with code.block(
                         f"for (int64_t step = 0; step < {integer(count)}; step++)"

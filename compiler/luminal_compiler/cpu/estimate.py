@@ -38,7 +38,7 @@ _LATENCY = 4
 _WAY_BYTES, _SPARE_WAYS = 4096, 6
 _TASK, _LOOP, _WAKING, _PLACING = 100, 12, 1500, 4
 _POINTERS, _LINE = 10, 64
-_FAR_ROW, _FAR_ELEMENT = 20, 0.25  # To copy a chunk of an operand from beyond the core's cache.
+_FAR_RUN = 60  # For a dot in chunks to reach a row that lies beyond the core's cache.
 # Where bounds narrow an axis, it is taken to be this much longer than a tile of the grid.
 _BOUNDED_LENGTH = 96
 
@@ -150,10 +150,9 @@ class Estimator(estimator.Estimator[Space]):
         columns = {block.vectors: 1} if across else pieces(step.vector, self._lanes, block.vectors)
         if step.reduce is None:
             runs = counts.get(step.vector, 1) if step.vector else 1
-            if self.space.kernel.in_chunks and step in self.space.kernel.loop:
-                return others * (columns[1] * self._lanes * _FAR_ELEMENT + runs * _FAR_ROW)
+            far = _far_memories(step) if self.space.kernel.in_chunks else 0
             each = costs.epilogue / 2 + self._transposing(step, schedule)
-            return others * (columns[1] * each + runs * _LATENCY)
+            return others * (columns[1] * each + runs * (_LATENCY + far * _FAR_RUN))
         depth = math.prod(extents[axis] / counts.get(axis, 1) for axis in step.depth)
         depth /= self._lanes * block.vectors if across else 1
         plane = {
@@ -161,9 +160,9 @@ class Estimator(estimator.Estimator[Space]):
             for axis in (step.rows, step.vector, *step.depth)
             if axis
         }
-        cached = (
-            _nbytes(((4, x.axes.intersection(plane)) for x in costs.operands), plane) < _L1_BYTES
-        )
+        read = _nbytes(((4, x.axes.intersection(plane)) for x in costs.operands), plane)
+        # Chunks short enough for the first cache gain nothing, since each stores its totals.
+        cached = read < _L1_BYTES and not self.space.kernel.in_chunks
         cycles = 0.0
         # A block that may run into the next line of an image finds each row's place anew.
         astray = any(line % block.rows != 0 for line in costs.lines)
@@ -248,7 +247,6 @@ class Estimator(estimator.Estimator[Space]):
         for x in step.innermost.operands if step.innermost else ():
             stride = slope(x.index, step.depth[-1]) if step.over else 0
             jumps = not isinstance(stride, int) or abs(stride) > self._lanes
-            jumps &= not self.space.kernel.in_chunks
             cost = instructions([x], step.vector, self._lanes)
             # Codes are unpacked beside the products, by other units of the core.
             cost = min(cost, 1.5) if step.nested else cost
@@ -264,6 +262,11 @@ class Estimator(estimator.Estimator[Space]):
 
     def _points(self, step: Step) -> int:
         return math.prod(self._extents[axis] for axis in (*step.axes, *step.depth))
+
+
+def _far_memories(step: Step) -> int:
+    loads = (x for x in step.parts if x.op is Kind.LOAD and step.vector in x.names)
+    return len({x.arg for x in loads if x.arg.size is None})
 
 
 def _lying_across(step: Step) -> list[Axis]:

@@ -128,6 +128,8 @@ class Space(space.Space):
         ]
         if rows == 1 and streamed_weights(step):  # It waits for memory, not for registers.
             return tuple(blocks)
+        if self.kernel.in_chunks:  # Both operands are dense copies, so the fewest loads are best.
+            blocks = [block for block in blocks if min(vectors, 2) <= block.vectors <= 4]
         most = max(block.rows * block.vectors for block in blocks)
         return tuple(block for block in blocks if 2 * block.rows * block.vectors >= most)
 

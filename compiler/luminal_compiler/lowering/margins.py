@@ -1,4 +1,4 @@
-"""A stage that is to be padded, or joined to others, is stored in its place from the start.
+"""A stage that is to be padded, joined to others or returned is stored in its place from the start.
 
 What would have been a copy of all of it then only has to write what lies around it.
 """
@@ -57,6 +57,7 @@ def find_padded(
     alone = [group.stages[0].term for group in groups if len(group.stages) == 1]
     offers = [offer for term in alone for offer in _within_zeros(term)]
     offers += [offer for term in alone if joins for offer in _within_join(term, stages)]
+    offers += [offer for term in alone if joins for offer in _within_result(term)]
     found: dict[Term, Padded] = {}
     for inner, padded in offers:
         if inner not in stages or inner.op in (*ROW_MAJOR, Op.CONTIGUOUS):
@@ -90,6 +91,12 @@ def _within_join(term: Term, stored: Container[Term]) -> Iterator[tuple[Term, Pa
         margins = _margins(index, term.axes)
         if [extent(x.inner) for x in margins if x.before or x.after] == [length]:
             yield inner, Padded(term, margins, zeros=False)
+
+
+def _within_result(term: Term) -> Iterator[tuple[Term, Padded]]:
+    """A result that other stages read too has a stage of its own, of which this would be a copy."""
+    if term.op is Form.DENSE and set((inner := term.operands[0]).axes) == set(term.axes):
+        yield inner, Padded(term, tuple(Margin(x, x, 0, 0) for x in term.axes), zeros=False)
 
 
 def _parts(term: Term, view: View, stored: Container[Term]) -> Iterator[tuple[Term, View]]:

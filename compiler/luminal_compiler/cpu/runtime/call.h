@@ -37,6 +37,11 @@ struct kernel {
     double (*scratch_bytes)(const int64_t *sizes);
 };
 
+INLINE void dispatch(struct call *call, tasks_fn *tasks, char *const *memory, int64_t count, int share) {
+    if (share && count > 1 && call->threads > 1) call->pool->run(call, tasks, memory, count);
+    else tasks(call, memory, call->scratch, 0, count);
+}
+
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t greatest(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

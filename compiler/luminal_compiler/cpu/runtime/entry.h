@@ -28,6 +28,21 @@ static void launch(struct call *call, int kernel, int64_t copies, char *const *m
     if (call->kernel_ns) call->kernel_ns[kernel] += now_ns() - start;
 }
 
+enum { PIECE_BYTES = 1 << 16 };
+
+/* `memory` is where to, where from, and the end of that. */
+static void copy_pieces(struct call *call, char *const *memory, char *scratch, int64_t first,
+                        int64_t last) {
+    int64_t start = first * PIECE_BYTES, end = least(last * PIECE_BYTES, memory[2] - memory[1]);
+    memcpy(memory[0] + start, memory[1] + start, end - start);
+}
+
+/* A step of training commits every weight and moment, which is too much for one thread. */
+INLINE void copy(struct call *call, char *to, char *from, int64_t bytes) {
+    if (bytes <= PIECE_BYTES) memcpy(to, from, bytes);
+    else dispatch(call, copy_pieces, (char *[]){to, from, from + bytes}, ceil_div(bytes, PIECE_BYTES), 1);
+}
+
 INLINE double larger(double a, double b) { return a > b ? a : b; }
 
 static double scratch_bytes(const struct plan *plan, const int64_t *sizes) {

@@ -15,8 +15,3 @@ INLINE int64_t checked(struct call *call, int64_t index, int64_t limit, int in_u
     if (in_use) fault(call, index, limit);
     return 0;
 }
-
-INLINE void dispatch(struct call *call, tasks_fn *tasks, char *const *memory, int64_t count, int share) {
-    if (share && count > 1 && call->threads > 1) call->pool->run(call, tasks, memory, count);
-    else tasks(call, memory, call->scratch, 0, count);
-}
