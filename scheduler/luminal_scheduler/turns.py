@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+# Or after a long batch, its organisation would wait that long for each of the others.
+_MOST_OWED_NS = 10**9
+
 
 @dataclass(eq=False)
 class _Claim:
@@ -16,7 +19,8 @@ class _Claim:
 class Turns:
     """A lock that goes to the organisation which has held it least, and else to who came first.
 
-    Idling earns no credit: an organisation that comes back starts level with the one served last.
+    Idling earns no credit: an organisation that comes back starts level with the one served last,
+    unless it is still ahead of that one.
     """
 
     def __init__(self, clock: Callable[[], int] = time.monotonic_ns) -> None:
@@ -63,6 +67,8 @@ class Turns:
             now = self._clock()
             self._used_ns[holder.org_id] += now - holder.since_ns
             self._level_ns, holder.since_ns = self._used_ns[holder.org_id], now
+            for org_id in (claim.org_id for claim in self._waiting):
+                self._used_ns[org_id] = max(self._used_ns[org_id], self._level_ns - _MOST_OWED_NS)
 
     def _forget(self) -> None:
         """The level can fall as far as a waiter stands. Nobody who comes back starts below that."""

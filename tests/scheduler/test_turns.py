@@ -69,3 +69,23 @@ def test_an_organisation_that_comes_back_after_a_long_batch_waits_until_the_othe
     stepping.wait()
     with turns.take(1):
         assert over == [False, False, False, True]
+
+
+def test_nobody_makes_up_for_more_than_a_second_of_a_very_long_batch():
+    now, done = [0], threading.Event()
+    turns = Turns(lambda: now[0])
+
+    def generate():
+        with turns.take(2):
+            done.set()
+            eventually(lambda: turns._waiting)
+            while not turns.over():
+                now[0] += 10**8
+
+    with turns.take(1):
+        threading.Thread(target=generate, daemon=True).start()
+        eventually(lambda: turns._waiting)
+        now[0] += 250 * 10**9
+    done.wait()
+    with turns.take(1):
+        assert now[0] == 251 * 10**9
