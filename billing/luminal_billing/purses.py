@@ -46,6 +46,7 @@ class Purse:
     def __init__(self, lease: Lease, leases: Leases) -> None:
         self.lease = lease
         self.caps: list[Cap] = []
+        """The one with the least room comes first."""
         self.holds: list[Hold] = []
         self.line = asyncio.Lock()
         """New requests take their turns here, so that small ones cannot starve a large one."""

@@ -117,8 +117,8 @@ class Reservation:
         return [cap for cap in self._purse.caps if cap.left_nanousd < nanousd]
 
     def _tightest(self) -> str:
-        cap = min(self._purse.caps, key=lambda cap: cap.left_nanousd, default=None)
-        return f"the {_name(cap)}" if cap else "a spending cap"
+        caps = self._purse.caps
+        return f"the {_name(caps[0])}" if caps else "a spending cap"
 
 
 def _name(cap: Cap) -> str:

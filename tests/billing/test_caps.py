@@ -224,6 +224,18 @@ async def test_a_refusal_says_so_if_the_rest_of_the_cap_is_only_reserved(shop):
 
 
 @in_virtual_time
+async def test_a_refusal_names_the_cap_that_is_reserved_and_not_the_smallest(shop):
+    await shop.open(50_000, "day")
+    await shop.cap(10_000, key_id=shop.key.id)
+    slow = shop.call(key=shop.other, rows=48, ns=MS, seconds=10)
+    await asyncio.sleep(1)
+    shop.desks[0].services.settings = Settings(queue_timeout_seconds=1)
+    refused = await shop.call(rows=7, ns=7 * MS)
+    assert refused.status == 429 and "your organisation, $0.00005 a day" in refused.message
+    assert (await slow).status == 200
+
+
+@in_virtual_time
 async def test_a_request_counts_in_the_period_of_its_arrival(shop):
     await shop.open(30_000)
     slow = shop.call(ns=25 * MS, seconds=70)
