@@ -1,7 +1,9 @@
 """Deep products of transposed operands, which a CPU sums a chunk at a time."""
 
+import random
 import sys
 
+import numpy as np
 import pytest
 
 import luminal as lm
@@ -44,10 +46,14 @@ def convolution(graph):
     return [{"x": normal(3, 3, 7, 9)}] * 3
 
 
-@pytest.fixture(params=[product, update, heads, convolution])
-def case(request, monkeypatch):
+@pytest.fixture
+def however_small(monkeypatch):
     for name in ("_DEEP", "_LARGE"):
         monkeypatch.setattr(f"luminal_compiler.lowering.chunks.{name}", 2)
+
+
+@pytest.fixture(params=[product, update, heads, convolution])
+def case(request, however_small):
     calls = request.param(graph := lm.Graph())
     return graph.program(), calls
 
@@ -60,6 +66,23 @@ def is_chunked(planned):
 def test_any_schedule_gives_the_interpreters_results(case, seed, tmp_path):
     program, calls = case
     built = build(program, tmp_path, seed, target=TARGETS[seed % len(TARGETS)])
+    assert is_chunked(built.plan)
+    assert_matches_interpreter(built, program, calls)
+
+
+@pytest.mark.parametrize("seed", only(range(2), of=range(60)))
+def test_any_dtype_and_size_gives_the_interpreters_results(seed, however_small, tmp_path):
+    rng, graph = random.Random(seed), lm.Graph()
+    dtype = ("float32", "float64", "int32", "int64")[seed % 4]
+    depth, rows, columns = ("n" if n == seed % 3 else rng.randint(17, 70) for n in range(3))
+    shapes = {"a": (depth, rows), "b": (depth, columns), "bias": (columns,)}
+    a, b, bias = (graph.input(name, shape, dtype) for name, shape in shapes.items())
+    (a.flip(0).transpose(0, 1) @ b + bias).retrieve("y")
+    program, data, calls = graph.program(), np.random.default_rng(seed), []
+    for size in (131, 0, 1, 9):
+        bound = {name: [size if n == "n" else n for n in shape] for name, shape in shapes.items()}
+        calls.append({x: data.integers(-3, 4, shape).astype(dtype) for x, shape in bound.items()})
+    built = build(program, tmp_path, seed, target=TARGETS[seed // 4 % len(TARGETS)])
     assert is_chunked(built.plan)
     assert_matches_interpreter(built, program, calls)
 

@@ -13,9 +13,6 @@ EAGER = {
     "lowering.pieces._WORTH_A_LAUNCH": 1,
     "lowering.loops._FAR_APART": 2,
     "lowering.loops._REUSE_TO_COPY": 2,
-    "lowering.chunks._DEEP": 2,
-    "lowering.chunks._REUSE": 2,
-    "lowering.chunks._LARGE": 0,
     "cpu.accumulators._LONG": 8,
     "cpu.accumulators._BANK_EVERY": 3,
 }
