@@ -14,6 +14,7 @@ import uvloop
 from fastapi import Response
 
 from luminal_gateway.connections import STRIDE_BYTES, http_server
+from luminal_gateway.intake import Intake
 from luminal_infra.certificates import self_signed
 from tests.gateway.gateways import Gateway
 from tests.platforms import eventually
@@ -56,7 +57,7 @@ def refusal(client):
 def serving(request, database, tmp_path):
     @contextmanager
     def serve(**settings):
-        gateway = Gateway(database, tmp_path, client_timeout_seconds=PATIENCE, **settings)
+        gateway = Gateway(database, tmp_path, **{"client_timeout_seconds": PATIENCE} | settings)
         gateway.app.add_api_route("/large", lambda: Response(bytes(LARGE)))
         gateway.app.add_api_route("/slow", lambda: time.sleep(1.5 * PATIENCE))
         files = self_signed(tmp_path, ["127.0.0.1"]) if request.param == "tls" else (None, None)
@@ -126,18 +127,25 @@ def test_a_connection_too_many_is_refused_until_another_ends(serving):
         assert answer(server.begin("GET /health")).status == 200
 
 
-def test_one_organisations_bodies_cannot_fill_the_memory(serving):
+def test_one_organisations_bodies_cannot_fill_the_memory(serving, monkeypatch):
+    def hold(intake, org_id, size, hold=Intake._hold):
+        hold(intake, org_id, size)
+        held.append(size)
+
     def post(key=None):
         client = server.begin("POST /api/keys", length=600, key=key)
         client.sendall(b"{}".ljust(600))
         with client:
             return answer(client).status
 
-    with serving(max_inbound_bytes=1000) as server:
+    held = []
+    monkeypatch.setattr(Intake, "_hold", hold)
+    with serving(max_inbound_bytes=1000, client_timeout_seconds=60) as server:
         other = server.gateway.key("other", "admin").key
         assert [post(), post()] == [200, 200]
         (unfinished := server.begin("POST /api/keys", length=600)).sendall(b" " * 598)
-        eventually(lambda: post() == 429, 20)
+        eventually(lambda: sum(held) == 600 + 600 + 598, 20)  # Or the next one might overtake it.
+        assert post() == 429
         assert post(other) == 200
         unfinished.close()
         eventually(lambda: post() == 200, 20)
