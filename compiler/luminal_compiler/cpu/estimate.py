@@ -76,6 +76,8 @@ class _Costs:
     lines: Collection[Dim]
     lying: Sequence[Axis]
     """For each load that is gathered lane by lane, the axis along which its memory lies."""
+    far_memories: int
+    """Around a dot in chunks, the arguments that it reads or writes in short runs."""
 
 
 class Estimator(estimator.Estimator[Space]):
@@ -150,9 +152,8 @@ class Estimator(estimator.Estimator[Space]):
         columns = {block.vectors: 1} if across else pieces(step.vector, self._lanes, block.vectors)
         if step.reduce is None:
             runs = counts.get(step.vector, 1) if step.vector else 1
-            far = _far_memories(step) if self.space.kernel.in_chunks else 0
             each = costs.epilogue / 2 + self._transposing(step, schedule)
-            return others * (columns[1] * each + runs * (_LATENCY + far * _FAR_RUN))
+            return others * (columns[1] * each + runs * (_LATENCY + costs.far_memories * _FAR_RUN))
         depth = math.prod(extents[axis] / counts.get(axis, 1) for axis in step.depth)
         depth /= self._lanes * block.vectors if across else 1
         plane = {
@@ -257,20 +258,17 @@ class Estimator(estimator.Estimator[Space]):
         )
         scattered = _nbytes(((4, axes) for axes in far), self._extents) > _L2_BYTES
         weighted, paged = bool(streamed_weights(step)), bool(paged_loads(step))
-        lying = _lying_across(step)
-        return _Costs(epilogue, operands, weighted, paged, scattered, line_lengths(step), lying)
+        along = [x for x in step.parts if x.op is Kind.LOAD and step.vector in x.names]
+        lines, lying = line_lengths(step), _lying_across(step, along)
+        arguments = {x.arg for x in along if x.arg.size is None}
+        far_memories = len(arguments) if self.space.kernel.in_chunks else 0
+        return _Costs(epilogue, operands, weighted, paged, scattered, lines, lying, far_memories)
 
     def _points(self, step: Step) -> int:
         return math.prod(self._extents[axis] for axis in (*step.axes, *step.depth))
 
 
-def _far_memories(step: Step) -> int:
-    loads = (x for x in step.parts if x.op is Kind.LOAD and step.vector in x.names)
-    return len({x.arg for x in loads if x.arg.size is None})
-
-
-def _lying_across(step: Step) -> list[Axis]:
-    loads = (x for x in step.parts if x.op is Kind.LOAD and step.vector in x.names)
+def _lying_across(step: Step, loads: Iterable[Value]) -> list[Axis]:
     others = [axis for axis in step.axes if axis != step.vector]
     return [axis for x in loads for axis in others if slope(x.index, axis) == 1]
 
